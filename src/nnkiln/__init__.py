@@ -1,0 +1,1 @@
+"""nnkiln compiles neural networks to machine code."""

@@ -1,0 +1,305 @@
+"""Symbolic dimensions: integer polynomials over named sizes, with floor division, min and max.
+
+Expressions are kept in one canonical form, so `==` tells whether two sizes are provably equal.
+A result that is constant is always a plain `int`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from nnkiln.errors import InvalidInput
+
+MAX_DIM = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Dim:
+    """A named dimension whose size is known only at run time, between `min` and `max`."""
+
+    name: str
+    min: int = 0
+    max: int = MAX_DIM
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min <= self.max <= MAX_DIM:
+            raise InvalidInput(
+                f"dimension {self.name!r} needs 0 <= min <= max <= {MAX_DIM}, "
+                f"but has min={self.min} and max={self.max}"
+            )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Call:
+    """A step that polynomials cannot express. Division by zero gives zero."""
+
+    function: Literal["floordiv", "min", "max"]
+    left: Size
+    right: Size
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Dim | Call
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class Expr:
+    """A sum of products of atoms, each with an integer coefficient."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Size:
+        return _collect([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Size) -> Size:
+        return _collect(
+            (tuple(sorted(left + right, key=str)), a * b)
+            for left, a in self.terms
+            for right, b in _terms(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        products = (
+            "*".join(map(str, atoms if atoms and factor == 1 else (factor, *atoms)))
+            for atoms, factor in reversed(self.terms)
+        )
+        return " + ".join(products).replace("+ -", "- ")
+
+    @cached_property
+    def dims(self) -> tuple[Dim, ...]:
+        """The named dimensions that this depends on."""
+        found: list[Dim] = []
+        for atoms, _ in self.terms:
+            for atom in atoms:
+                found += [atom] if isinstance(atom, Dim) else dims_in([atom.left, atom.right])
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """An interval that holds every value."""
+        low = high = 0
+        for atoms, factor in self.terms:
+            term = (factor, factor)
+            for atom in atoms:
+                corners = [a * b for a in term for b in _atom_bounds(atom)]
+                term = (min(corners), max(corners))
+            low += term[0]
+            high += term[1]
+        return low, high
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def size_of(atom: Atom) -> Size:
+    """The size that a dimension stands for."""
+    if isinstance(atom, Dim) and atom.min == atom.max:
+        return atom.min
+    return Expr((((atom,), 1),))
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The inverse of `size_of`; None for any other expression."""
+    match _terms(size):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def dims_in(sizes: Iterable[Size]) -> tuple[Dim, ...]:
+    """The named dimensions in `sizes`, in order of appearance."""
+    return tuple(dict.fromkeys(d for size in sizes if isinstance(size, Expr) for d in size.dims))
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    """An interval that holds every value of `size`."""
+    return size.bounds if isinstance(size, Expr) else (size, size)
+
+
+def at_most(left: Size, right: Size) -> bool:
+    """Whether `left <= right` can be proved."""
+    if bounds(right - left)[0] >= 0:
+        return True
+    match as_atom(left):
+        case Call("min", a, b) if at_most(a, right) or at_most(b, right):
+            return True
+    match as_atom(right):
+        case Call("max", a, b):
+            return at_most(left, a) or at_most(left, b)
+    return False
+
+
+def minimum(left: Size, right: Size) -> Size:
+    if at_most(left, right):
+        return left
+    if at_most(right, left):
+        return right
+    return size_of(Call("min", *sorted((left, right), key=str)))
+
+
+def maximum(left: Size, right: Size) -> Size:
+    if at_most(left, right):
+        return right
+    if at_most(right, left):
+        return left
+    return size_of(Call("max", *sorted((left, right), key=str)))
+
+
+def ceil_div(size: Size, divisor: Size) -> Size:
+    return (size + divisor - 1) // divisor
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def split_factor(size: Size) -> tuple[int, Size]:
+    """`(factor, rest)` with `factor * rest == size` and the integer factor as large as can be."""
+    factor = math.gcd(*(coefficient for _, coefficient in _terms(size)))
+    return (factor, size // factor) if factor else (0, 1)
+
+
+def fold(size: Size, leaf: Callable[[Dim], Any], functions: Mapping[str, Any]) -> Any:
+    """Computes `size` in any arithmetic, given each dimension's value and the three functions."""
+    total: Any = 0
+    for atoms, factor in _terms(size):
+        term: Any = factor
+        for atom in atoms:
+            if isinstance(atom, Dim):
+                term = term * leaf(atom)
+            else:
+                operands = (fold(side, leaf, functions) for side in (atom.left, atom.right))
+                term = term * functions[atom.function](*operands)
+        total = total + term
+    return total
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """`size`, with the dimensions named in `values` replaced."""
+    functions = {"floordiv": _floordiv, "min": minimum, "max": maximum}
+    result: Size = fold(size, lambda dim: values.get(dim.name, size_of(dim)), functions)
+    return result
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    result = substitute(size, values)
+    assert isinstance(result, int), f"{result} has no value yet"
+    return result
+
+
+def estimate(size: Size, typical: int = 1) -> int:
+    """The value of `size` when every dimension is as near to `typical` as its bounds allow."""
+    return evaluate(size, {d.name: min(max(typical, d.min), d.max) for d in dims_in([size])})
+
+
+def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    return size.terms if isinstance(size, Expr) else (((), int(size)),)
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    sums: Counter[Monomial] = Counter()
+    for atoms, factor in terms:
+        sums[atoms] += factor
+    kept = [(atoms, factor) for atoms, factor in sums.items() if factor]
+    if all(not atoms for atoms, _ in kept):
+        return sums[()]
+    return Expr(tuple(sorted(kept, key=lambda term: [str(atom) for atom in term[0]])))
+
+
+def _floordiv(size: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if isinstance(divisor, Expr):
+        exact = _exact_quotient(size, divisor)
+        return size_of(Call("floordiv", size, divisor)) if exact is None else exact
+    if isinstance(size, int):
+        return size // divisor
+    if divisor < 0:
+        return _floordiv(-size, -divisor)
+    whole = _collect((a, c // divisor) for a, c in size.terms if not a or c % divisor == 0)
+    rest = size - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(divisor, *(factor for atoms, factor in rest.terms if atoms))
+    reduced = _collect((atoms, factor // common) for atoms, factor in rest.terms)
+    return whole + size_of(Call("floordiv", reduced, divisor // common))
+
+
+def _exact_quotient(size: Size, divisor: Expr) -> Size | None:
+    """Polynomial long division, or None where it leaves a remainder."""
+
+    def leading(of: Size) -> tuple[Monomial, int]:
+        return min(_terms(of), key=lambda term: (-len(term[0]), [str(a) for a in term[0]]))
+
+    divisor_atoms, divisor_factor = leading(divisor)
+    quotient: Size = 0
+    while size != 0:
+        atoms, factor = leading(size)
+        if factor % divisor_factor or Counter(divisor_atoms) - Counter(atoms):
+            return None
+        left_over = tuple((Counter(atoms) - Counter(divisor_atoms)).elements())
+        step = _collect([(left_over, factor // divisor_factor)])
+        quotient = quotient + step
+        size = size - step * divisor
+    return quotient
+
+
+def _atom_bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Dim):
+        return atom.min, atom.max
+    (low, high), (right_low, right_high) = bounds(atom.left), bounds(atom.right)
+    if atom.function == "min":
+        return min(low, right_low), min(high, right_high)
+    if atom.function == "max":
+        return max(low, right_low), max(high, right_high)
+    if right_low > 0:
+        corners = [a // b for a in (low, high) for b in (right_low, right_high)]
+        return min(corners), max(corners)
+    largest = max(abs(low), abs(high))
+    return (0 if low >= 0 and right_low >= 0 else -largest), largest

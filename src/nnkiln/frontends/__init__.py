@@ -1,0 +1,1 @@
+"""Translation of each model format into primitives. Every quirk of a format ends here."""

@@ -1,0 +1,36 @@
+"""Telling the formats apart by content. A front end is imported only when it is needed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnkiln.errors import InvalidInput, InvalidModel
+from nnkiln.frontends.reader import Reader
+
+_NOT_MODELS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras file; export it to ONNX or TFLite",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x89HDF": "an HDF5 file, such as a Keras model; export it to ONNX or TFLite",
+    b"\x93NUMPY": "a NumPy array, not a model",
+    b"<": "HTML or XML, not a model; the download may have failed",
+}
+
+
+def open_reader(data: bytes, *, folder: Path | None = None, rounding: str | None = None) -> Reader:
+    """`folder` is where the model's external data may lie."""
+    if not data:
+        raise InvalidModel("the file is empty")
+    if data[4:8] == b"TFL3":
+        from nnkiln.frontends.tflite import TfliteReader
+
+        return TfliteReader(data, rounding)
+    for prefix, what in _NOT_MODELS.items():
+        if data.startswith(prefix):
+            raise InvalidModel(f"the file is {what}")
+    from nnkiln.frontends.onnx import OnnxReader
+
+    reader = OnnxReader(data, folder)
+    if rounding is not None:
+        raise InvalidInput(f"rounding={rounding!r} is for TFLite models; ONNX has one rule")
+    return reader

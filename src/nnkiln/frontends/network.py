@@ -1,0 +1,93 @@
+"""Turning a parsed model into one graph, for given facts about its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nnkiln import dims
+from nnkiln.dims import Dim
+from nnkiln.errors import Unsupported
+from nnkiln.frontends.reader import NotStatic, Reader
+from nnkiln.ir import build
+from nnkiln.ir.builder import Builder
+from nnkiln.ir.graph import Graph, Value
+from nnkiln.ir.types import Array, TensorType
+from nnkiln.program.signature import Facts, NeedsFacts, Port
+
+# A variant is compiled for each content of a guarded input, which suits axes and modes, not data.
+MAX_GUARDED_ELEMENTS = 64
+
+
+@dataclass(frozen=True)
+class Network:
+    """A whole model. The graph takes `inputs` and then the state; it gives `outputs` likewise.
+
+    `state` is what a reset restores. The graph is right only where the inputs named in `guards`
+    have those contents.
+    """
+
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    state: tuple[Array, ...]
+    guards: Mapping[str, Array]
+
+
+def translate(reader: Reader, facts: Facts, constants: Mapping[str, Array]) -> Network:
+    """Inputs named in `constants` are removed. Raises NeedsFacts if `facts` are not enough."""
+    declared = reader.description
+    inputs = [
+        replace(port, shape=facts.shapes.get(port.name, port.shape))
+        for port in declared.inputs
+        if port.name not in constants
+    ]
+    if unranked := [port.name for port in inputs if port.shape is None]:
+        raise NeedsFacts(f"input {unranked[0]!r} declares no rank", (), (), unranked)
+    with Builder() as builder:
+        values = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
+        state = [builder.input(TensorType.of(array)) for array in reader.state]
+        known = {name: build.constant(a) for name, a in {**facts.values, **constants}.items()}
+        arguments = [(values | known)[port.name] for port in declared.inputs]
+        try:
+            results = reader.translate([*arguments, *state])
+        except NotStatic as request:
+            raise _facts_behind(request, builder, values) from None
+        graph = builder.finish(results)
+    outputs = tuple(
+        replace(port, dtype=value.dtype, shape=value.shape)
+        for port, value in zip(declared.outputs, results, strict=False)
+    )
+    return Network(graph, tuple(inputs), outputs, tuple(reader.state), facts.values)
+
+
+def _facts_behind(request: NotStatic, builder: Builder, inputs: Mapping[str, Value]) -> Exception:
+    """The inputs and input dimensions that decide what was asked for."""
+    leaves = _leaves([*request.values, *request.dims], builder)
+    values = {name: value for name, value in inputs.items() if value in leaves}
+    input_dims = dims.dims_in(size for value in inputs.values() for size in value.shape)
+    sizes = [dim for dim in input_dims if dim in leaves]
+    small = all(dims.estimate(v.type.size) <= MAX_GUARDED_ELEMENTS for v in values.values())
+    if not leaves or len(values) + len(sizes) < len(leaves) or not small:
+        return Unsupported(f"{request.origin}: a rank, an axis or a mode depends on the data")
+    sizes += dims.dims_in(size for value in values.values() for size in value.shape)
+    reason = f"{request.origin} depends on {', '.join([*values, *map(str, sizes)])}"
+    return NeedsFacts(reason, values, map(str, sizes))
+
+
+def _leaves(wanted: Sequence[Value | Dim], builder: Builder) -> set[Value | Dim]:
+    leaves: set[Value | Dim] = set()
+    seen: set[Value | Dim] = set()
+    pending = list(wanted)
+    while pending:
+        item = pending.pop()
+        if item in seen:
+            continue
+        seen.add(item)
+        if item in builder.sources:
+            pending += builder.sources[item]
+        elif isinstance(item, Value) and item.node is not None:
+            pending += [*item.node.inputs, *item.node.dims_used]
+        else:
+            leaves.add(item)
+    return leaves

@@ -1,0 +1,1 @@
+"""The graph of primitives that every format is translated into."""

@@ -1,0 +1,217 @@
+"""Adding nodes to a graph: type checks, folding, broadcasting and nested scopes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.dims import Call, Dim, Expr, Shape, Size
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.ir import ops
+from nnkiln.ir.folding import fold
+from nnkiln.ir.graph import Graph, Node, Operand, Value, active_builder
+from nnkiln.ir.op import Condition, Op
+from nnkiln.ir.types import DTYPES, Array, DType, TensorType, i64
+
+MAX_RANK = 32
+
+
+class Builder:
+    """Collects one graph. Inside `with builder:`, operators and `ir.build` add to it.
+
+    A builder made with a `parent` collects a nested graph. It may use its ancestors' values, which
+    become further inputs; `captured` lists them.
+    """
+
+    def __init__(self, parent: Builder | None = None) -> None:
+        self.parent = parent
+        self.origins: tuple[str, ...] = parent.origins if parent else ()
+        self.captured: dict[Value, Value] = {}
+        self.definers: dict[Dim, Node] = {}
+        self.conditions: dict[Size, Condition] = {}
+        self._inputs: list[Value] = []
+        self._own: set[Value] = set()
+        # What each captured value and mid-run dimension comes from, across all nested graphs.
+        self.sources: dict[Value | Dim, tuple[Value, ...]] = parent.sources if parent else {}
+        self._dim_numbers: Iterator[int] = parent._dim_numbers if parent else itertools.count()
+
+    def __enter__(self) -> Self:
+        self._token = active_builder.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active_builder.reset(self._token)
+
+    @contextmanager
+    def at(self, *origins: str) -> Iterator[None]:
+        """Names the model's own nodes that the nodes added meanwhile stand for."""
+        outer, self.origins = self.origins, origins
+        try:
+            yield
+        finally:
+            self.origins = outer
+
+    def input(self, type: TensorType) -> Value:
+        value = Value(_checked(type))
+        self._inputs.append(value)
+        self._own.add(value)
+        return value
+
+    def finish(self, outputs: Sequence[Value]) -> Graph:
+        results = tuple(self._local(value) for value in outputs)
+        inputs = (*self._inputs, *self.captured.values())
+        return Graph(inputs, results, dict(self.definers), tuple(self.conditions.values()))
+
+    def new_dim(self, low: int = 0, high: int = dims.MAX_DIM) -> Dim:
+        """A dimension for a node to define in mid-run."""
+        return Dim(f"?{next(self._dim_numbers)}", low, high)
+
+    def require(self, condition: Condition) -> None:
+        if dims.at_most(0, condition.slack):
+            return
+        # A nested graph that can never be valid is an error only for a run that enters it.
+        if dims.at_most(condition.slack, -1) and self.parent is None:
+            raise InvalidModel(condition.rule)
+        rule = ": ".join([*self.origins[:1], condition.rule])
+        self.conditions.setdefault(condition.slack, Condition(condition.slack, rule))
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        (output,) = self.add_many(op, *inputs)
+        return output
+
+    def add_many(self, op: Op, *inputs: Value) -> tuple[Value, ...]:
+        types = [value.type for value in inputs]
+        inferred = op.infer(*types)
+        results = inferred if isinstance(inferred, tuple) else (inferred,)
+        signs = [Condition(s, f"a size cannot be negative: {r}") for r in results for s in r.shape]
+        conditions = [*op.conditions(*types), *signs]
+        for condition in conditions:
+            self.require(condition)
+        valid = all(dims.at_most(0, condition.slack) for condition in conditions)
+        if valid and not isinstance(op, ops.Nested):
+            content = fold(op, inputs, _checked(results[0]))
+            if content is not None:
+                return (self.known(content, results[0].dtype),)
+        return self.append(op, tuple(self._local(value) for value in inputs), results)
+
+    def append(
+        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
+    ) -> tuple[Value, ...]:
+        """Makes the node, once nothing simpler will do."""
+        return self._node(op, inputs, results)
+
+    def known(self, content: Array, dtype: DType) -> Value:
+        """A value whose content is numbers, or an object array of sizes."""
+        type = _checked(TensorType(dtype, content.shape))
+        op: Op
+        if content.dtype == object and any(isinstance(size, Expr) for size in content.flat):
+            sizes = tuple(size if isinstance(size, Expr) else int(size) for size in content.flat)
+            content = np.array(sizes, object).reshape(content.shape)
+            op = ops.Sizes(sizes, content.shape, dtype)
+        else:
+            if content.dtype == object:  # Python's integers do not wrap by themselves
+                content = np.asarray(content % 2**64, np.uint64)
+            content = content.astype(dtype, copy=False)
+            op = ops.Constant(content)
+        return self._node(op, (), [type], content)[0]
+
+    def lift(self, operand: Operand, dtype: DType | None = None) -> Value:
+        """An operand as a value. Numbers, arrays and sizes are given `dtype`."""
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, Expr):
+            size = self.known(np.array(operand, object), i64)
+            return size if dtype in (None, i64) else self.add(ops.Cast(np.dtype(dtype)), size)
+        with np.errstate(over="ignore"):
+            array = np.asarray(operand, dtype)
+        return self.known(array, array.dtype)
+
+    def map(self, function: str, *operands: Operand) -> Value:
+        """Applies a scalar function. Plain operands take the type of the first value."""
+        dtype = next((x.dtype for x in operands if isinstance(x, Value)), None)
+        return self.elementwise(ops.Map(function), *(self.lift(x, dtype) for x in operands))
+
+    def elementwise(self, op: ops.Elementwise, *inputs: Value) -> Value:
+        """Adds `op`, broadcasting its inputs as NumPy does."""
+        shape = broadcast_shapes(*(value.shape for value in inputs))
+        return self.add(op, *(self._aligned(value, shape) for value in inputs))
+
+    def _aligned(self, value: Value, shape: Shape) -> Value:
+        if value.rank < len(shape):
+            value = self.add(ops.Reshape((1,) * (len(shape) - value.rank) + value.shape), value)
+        wanted = tuple(1 if own == 1 else s for own, s in zip(value.shape, shape, strict=True))
+        return value if wanted == value.shape else self.add(ops.Broadcast(wanted), value)
+
+    def _local(self, value: Value) -> Value:
+        if self.parent is None or value in self._own:
+            return value
+        if value.known is not None:
+            return self.known(value.known, value.dtype)
+        if value not in self.captured:
+            self.captured[value] = Value(value.type)
+            self._own.add(self.captured[value])
+            self.sources[self.captured[value]] = (value,)
+        return self.captured[value]
+
+    def _node(
+        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType], known: Any = None
+    ) -> tuple[Value, ...]:
+        node = Node(op, inputs, self.origins)
+        node.outputs = tuple(Value(result, node, known) for result in results)
+        if self.parent is not None:
+            self._own.update(node.outputs)
+        self.definers.update(dict.fromkeys(op.defines(), node))
+        self.sources.update(dict.fromkeys(op.defines(), inputs))
+        return node.outputs
+
+
+def current() -> Builder:
+    builder = active_builder.get()
+    assert isinstance(builder, Builder)
+    return builder
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's rule. Where it takes the run to tell which size is 1, the result says so."""
+    result: list[Size] = []
+    for sizes in itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        size: Size = 1
+        for other in sizes:
+            if isinstance(size, int) and isinstance(other, int) and len({1, size, other}) == 3:
+                raise InvalidModel(
+                    f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}"
+                )
+            size = _broadcast_size(size, other)
+        result.append(size)
+    return tuple(reversed(result))
+
+
+def _broadcast_size(a: Size, b: Size) -> Size:
+    if a == b or b == 1 or _decides(a, b):
+        return a
+    if a == 1 or _decides(b, a):
+        return b
+    return dims.maximum(a, b) * dims.minimum(dims.minimum(a, b), 1)
+
+
+def _decides(size: Size, other: Size) -> bool:
+    """Whether `size` is the broadcast's result whenever the two can be broadcast at all."""
+    if isinstance(size, int):
+        return size != 1
+    match dims.as_atom(other):
+        case Call("min", int(limit), rest) | Call("min", rest, int(limit)):
+            return rest == size and limit > 1
+    return False
+
+
+def _checked(type: TensorType) -> TensorType:
+    if type.dtype not in DTYPES:
+        raise Unsupported(f"tensors of {type.dtype} are not supported")
+    if type.rank > MAX_RANK:
+        raise LimitExceeded(f"a tensor has rank {type.rank}; the limit is {MAX_RANK}")
+    return type

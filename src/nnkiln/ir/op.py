@@ -1,0 +1,74 @@
+"""What every primitive provides: attributes, a type rule and a NumPy reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from nnkiln import dims
+from nnkiln.dims import Dim, Expr, Size
+from nnkiln.errors import InvalidModel
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`slack >= 0` must hold: checked while importing if that decides it, else at run time."""
+
+    slack: Size
+    rule: str
+
+
+def same_size(left: Size, right: Size, rule: str) -> list[Condition]:
+    text = f"{rule}: {left} against {right}"
+    return [Condition(left - right, text), Condition(right - left, text)]
+
+
+def require(holds: bool, rule: str) -> None:
+    if not holds:
+        raise InvalidModel(rule)
+
+
+@dataclass(frozen=True)
+class Op:
+    """A primitive. Subclasses are frozen dataclasses whose fields are the attributes."""
+
+    # Whether `reference` also works on object arrays of symbolic sizes.
+    folds_sizes: ClassVar[bool] = False
+
+    def infer(self, *inputs: Any, **_: Any) -> Any:
+        """The result's TensorType, or a tuple of them. Raises InvalidModel."""
+        raise NotImplementedError
+
+    def conditions(self, *inputs: Any, **_: Any) -> Iterable[Condition]:
+        """What the sizes must satisfy for the kernel to stay inside its buffers."""
+        return ()
+
+    def reference(self, *inputs: Any, **_: Any) -> Any:
+        """The result as an array. Symbolic attributes have been given their values."""
+        raise NotImplementedError
+
+    def defines(self) -> tuple[Dim, ...]:
+        """The dimensions that get their value when this runs."""
+        return ()
+
+    def dims_used(self) -> tuple[Dim, ...]:
+        """The dimensions in the attributes."""
+        return dims.dims_in(_sizes(tuple(getattr(self, f.name) for f in fields(self))))
+
+
+def _sizes(attribute: object) -> Iterator[Size]:
+    if isinstance(attribute, Expr):
+        yield attribute
+    elif isinstance(attribute, tuple):
+        for item in attribute:
+            yield from _sizes(item)
+
+
+OpType = TypeVar("OpType", bound=type[Op])
+
+
+@dataclass_transform(frozen_default=True)
+def operator(cls: OpType) -> OpType:
+    """Declares a primitive."""
+    return dataclass(frozen=True)(cls)  # type: ignore[return-value]

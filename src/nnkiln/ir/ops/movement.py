@@ -1,0 +1,115 @@
+"""Primitives that copy elements to new places."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.dims import Shape
+from nnkiln.ir.functions import FUNCTIONS
+from nnkiln.ir.op import Condition, Op, operator, require, same_size
+from nnkiln.ir.types import Array, TensorType, i64
+
+
+@operator
+class Pad(Op):
+    """Surrounds the input with `fill`. No amount is negative."""
+
+    before: Shape
+    after: Shape
+    fill: float
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.before) == len(self.after) == x.rank, f"padding does not suit {x}")
+        sides = zip(self.before, x.shape, self.after, strict=True)
+        return x.with_shape(tuple(before + size + after for before, size, after in sides))
+
+    def conditions(self, x: TensorType) -> list[Condition]:
+        amounts = (*self.before, *self.after)
+        return [Condition(amount, f"padding cannot be negative: {amount}") for amount in amounts]
+
+    def reference(self, x: Array) -> Array:
+        widths: Any = list(zip(self.before, self.after, strict=True))
+        return np.pad(x, widths, constant_values=x.dtype.type(self.fill)) if widths else x
+
+
+@operator
+class Concat(Op):
+    """Joins the inputs along `axis`."""
+
+    axis: int
+    folds_sizes = True
+
+    def infer(self, first: TensorType, *rest: TensorType) -> TensorType:
+        for other in rest:
+            alike = (other.dtype, other.rank) == (first.dtype, first.rank)
+            require(alike, f"cannot concatenate {first} and {other}")
+        shape = list(first.shape)
+        shape[self.axis] = sum((x.shape[self.axis] for x in rest), shape[self.axis])
+        return first.with_shape(tuple(shape))
+
+    def conditions(self, first: TensorType, *rest: TensorType) -> Iterator[Condition]:
+        for other in rest:
+            for axis in range(first.rank):
+                if axis != self.axis:
+                    rule = f"concatenated tensors must agree on axis {axis}"
+                    yield from same_size(first.shape[axis], other.shape[axis], rule)
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+
+@operator
+class Gather(Op):
+    """Replaces `axis` by the axes of the int64 `indices`, which are clamped into range."""
+
+    axis: int
+    folds_sizes = True
+
+    def infer(self, data: TensorType, indices: TensorType) -> TensorType:
+        require(indices.dtype == i64, f"indices must be int64, not {indices.dtype}")
+        before, after = data.shape[: self.axis], data.shape[self.axis + 1 :]
+        return data.with_shape((*before, *indices.shape, *after))
+
+    def conditions(self, data: TensorType, indices: TensorType) -> list[Condition]:
+        slack = dims.maximum(data.shape[self.axis] - 1, -indices.size)
+        return [Condition(slack, f"cannot gather from the empty axis {self.axis} of {data}")]
+
+    def reference(self, data: Array, indices: Array) -> Any:
+        return np.take(data, indices, self.axis, mode="clip")
+
+
+@operator
+class Scatter(Op):
+    """A copy of `data` in which row indices[i] is combined with row i of `updates`, in order.
+
+    `indices` is an int64 vector; an index out of range is skipped.
+    """
+
+    combine: Literal["replace", "add", "mul", "min", "max"]
+
+    def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        require((indices.dtype, indices.rank) == (i64, 1), f"cannot scatter by {indices}")
+        alike = (updates.dtype, updates.rank) == (data.dtype, data.rank) and data.rank > 0
+        require(alike, f"cannot scatter {updates} into {data}")
+        return data
+
+    def conditions(
+        self, data: TensorType, indices: TensorType, updates: TensorType
+    ) -> Iterator[Condition]:
+        for size, wanted in zip(updates.shape, (*indices.shape, *data.shape[1:]), strict=True):
+            yield from same_size(size, wanted, "the updates must match the indexed rows")
+
+    def reference(self, data: Array, indices: Array, updates: Array) -> Array:
+        result = data.copy()
+        for index, row in zip(indices, updates, strict=True):
+            if not 0 <= index < len(data):
+                continue
+            if self.combine == "replace":
+                result[index] = row
+            else:
+                result[index] = FUNCTIONS[self.combine].reference(result[index], row)
+        return result

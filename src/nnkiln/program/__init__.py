@@ -1,0 +1,1 @@
+"""The compiled result, and what describes it."""

@@ -1,0 +1,93 @@
+"""What a model takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nnkiln.dims import Shape
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale · (stored − zero_point); with an `axis`, both are tuples along that axis."""
+
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of a model.
+
+    A dimension that is known only at run time appears in `shape` as a string: its name, or a
+    formula over such names. `shape` is None where not even the rank is known before a run.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...] | None
+    quantization: Quantization | None = None
+
+    def __str__(self) -> str:
+        shape = "..." if self.shape is None else ", ".join(map(str, self.shape))
+        return f"{self.dtype}[{shape}]"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the compiler sees it, with symbolic sizes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    quantization: Quantization | None = None
+
+    @property
+    def info(self) -> TensorInfo:
+        shape = None
+        if self.shape is not None:
+            shape = tuple(size if isinstance(size, int) else str(size) for size in self.shape)
+        return TensorInfo(self.name, self.dtype, shape, self.quantization)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a model file declares, read without translating its operators.
+
+    `operators` counts the format's own operators by name. `metadata` holds the file's free text:
+    producer, version and the like.
+    """
+
+    format: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    operators: dict[str, int] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What one variant of a model takes as given: inputs' contents, and inputs' shapes."""
+
+    values: dict[str, np.ndarray[Any, Any]] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+
+
+class NeedsFacts(Exception):
+    """The model can be compiled only for known `values` of these inputs and sizes of `dims`.
+
+    `ranks` are the inputs whose rank is not declared.
+    """
+
+    def __init__(
+        self, reason: str, values: Iterable[str], dims: Iterable[str], ranks: Iterable[str] = ()
+    ) -> None:
+        super().__init__(reason)
+        self.values = frozenset(values)
+        self.dims = frozenset(dims)
+        self.ranks = frozenset(ranks)

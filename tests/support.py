@@ -1,0 +1,56 @@
+"""Helpers that many tests share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from nnkiln import dims
+from nnkiln.frontends.formats import open_reader
+from nnkiln.frontends.network import translate
+from nnkiln.ir.interpreter import interpret
+from nnkiln.program.signature import Facts, NeedsFacts
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def _present(path, what):
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is absent: {path}")
+    return path
+
+
+def shared(name):
+    """A file in the folder of outside models and inputs, beside the checkout."""
+    return _present(ROOT.parent / "shared" / name, "the shared test data")
+
+
+def large_model(name):
+    """A model that `../shared/large_models.py` wrote into $NNKILN_LARGE_MODELS."""
+    folder = Path(os.environ.get("NNKILN_LARGE_MODELS", ROOT / ".large-models"))
+    return _present(folder / name, "the output of ../shared/large_models.py")
+
+
+def run_unoptimised(data, inputs, rounding=None):
+    """A model's outputs and next state, from the front end and the NumPy references alone."""
+    reader = open_reader(data, rounding=rounding)
+    facts = Facts()
+    while True:
+        try:
+            network = translate(reader, facts, {})
+            arrays = [np.asarray(inputs[port.name]) for port in network.inputs]
+            return interpret(network.graph, [*arrays, *network.state])
+        except NeedsFacts as needed:
+            facts.values.update({name: np.asarray(inputs[name]) for name in needed.values})
+            for port in reader.description.inputs:
+                actual = np.shape(inputs[port.name])
+                shape = facts.shapes.get(port.name, port.shape)
+                facts.shapes[port.name] = tuple(
+                    size if str(dims.as_atom(declared)) in needed.dims else declared
+                    for size, declared in zip(
+                        actual, actual if shape is None else shape, strict=True
+                    )
+                )
