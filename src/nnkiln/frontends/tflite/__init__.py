@@ -1,0 +1,9 @@
+"""The TFLite front end.
+
+`parsing` turns a file into the plain records of `model`, `translation` walks them, and
+`lowerings` gives each operator its meaning without knowing about files.
+"""
+
+from nnkiln.frontends.tflite.reader import TfliteReader
+
+__all__ = ["TfliteReader"]

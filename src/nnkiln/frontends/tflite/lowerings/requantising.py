@@ -1,0 +1,120 @@
+"""Moving between real numbers, integer sums and quantised tensors, as TFLite rounds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from nnkiln.errors import Unsupported
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
+from nnkiln.ir import build, ops
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import Array, extremes, f32, f64, i32, i64, u8
+
+# The fused activations that are a range of real numbers.
+RANGES: dict[str, tuple[float, float]] = {
+    "NONE": (-np.inf, np.inf),
+    "RELU": (0, np.inf),
+    "RELU6": (0, 6),
+    "RELU_0_TO_1": (0, 1),
+    "RELU_N1_TO_1": (-1, 1),
+}
+
+
+def _real_range(activation: str) -> tuple[float, float]:
+    if activation not in RANGES:
+        raise Unsupported(f"the fused activation {activation} is not implemented")
+    return RANGES[activation]
+
+
+def activate(x: Value, activation: str) -> Value:
+    """A fused activation on numbers that stand for themselves."""
+    return build.clamp(x, *_real_range(activation))
+
+
+def round_away(x: Array | float) -> Array:
+    wide = np.asarray(x, f64)
+    rounded: Array = np.copysign(np.floor(np.abs(wide) + 0.5), wide)
+    return rounded
+
+
+def stored_range(output: Element, activation: str = "NONE") -> tuple[int, int]:
+    """The stored values that a fused activation lets through."""
+    with np.errstate(over="ignore"):
+        steps = round_away(np.array(_real_range(activation), f32) / output.scale32)
+    low, high = np.clip(steps + output.zero_point, *extremes(output.dtype))
+    return int(low), int(high)
+
+
+def multipliers(scale: Array | float) -> tuple[Array, Array]:
+    """Each scale as a 31-bit multiplier and a right shift; see `quant.quantize_multiplier`."""
+    fraction, exponent = np.frexp(np.asarray(scale, f64))
+    multiplier = np.floor(fraction * 2**31 + 0.5)
+    carry = multiplier == 2**31
+    shift = 31 - exponent - carry
+    require(bool(np.all((shift >= 1) & np.isfinite(fraction))), "a ratio of scales is too large")
+    vanishes = shift > 62
+    multiplier = np.where(vanishes, 0, np.where(carry, 2**30, multiplier))
+    return multiplier.astype(i32), np.where(vanishes, 31, shift).astype(i32)
+
+
+def scaled(x: Value, scale: Array | float) -> Value:
+    """int32 times a real constant, with gemmlowp's two roundings."""
+    return build.rescale(x, *multipliers(scale), ops.Rescale("double"))
+
+
+def store_op(
+    output: Element, activation: str = "NONE", rounding: Literal["single", "double"] = "double"
+) -> ops.Rescale:
+    return ops.Rescale(rounding, output.zero_point, *stored_range(output, activation))
+
+
+def requantise(x: Value, scale: Array | float, output: Element, activation: str = "NONE") -> Value:
+    """An int32 or int64 sum in steps of `scale` output steps, as stored values."""
+    if x.dtype == i64:
+        return saturate(scaled_wide(x, scale), output, activation)
+    result = build.rescale(x, *multipliers(scale), store_op(output, activation))
+    return build.cast(result, output.dtype)
+
+
+def scaled_wide(x: Value, scale: Array | float) -> Value:
+    """int64 times a real constant, which is cut to 15 bits so that the product fits."""
+    multiplier, shift = (array.astype(i64) for array in multipliers(scale))
+    require(bool(np.all(shift > 16)), "a ratio of scales is too large")
+    reduced = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1)
+    half: Array = 1 << (shift - 17)
+    return (x * build.constant(reduced) + half) >> build.constant(shift - 16)
+
+
+def saturate(steps: Value, output: Element, activation: str = "NONE") -> Value:
+    """A whole number of output steps, of any wide type, as stored values."""
+    stored = steps + output.zero_point if output.zero_point else steps
+    return build.cast(build.clamp(stored, *stored_range(output, activation)), output.dtype)
+
+
+def dequantise(x: Tensor) -> Value:
+    if x.is_float:
+        return build.cast(x.value, f32)
+    if x.parameters.axis is None:
+        return build.cast(x.centred(), f32) * x.scale
+    scales, zero_points = x.parameters.aligned(x.rank)
+    return build.cast(build.cast(x.value, i32) - zero_points, f32) * scales
+
+
+def quantise(real: Value, output: Element) -> Value:
+    """Divides in single precision, and rounds ties away from zero."""
+    scales, zero_points = output.parameters.aligned(real.rank)
+    stored = build.apply("round_away", real / scales)
+    return build.cast(stored + zero_points if zero_points.any() else stored, output.dtype)
+
+
+def tabulated(function: Callable[[Tensor], Value], x: Tensor) -> Value:
+    """An elementwise function; on 8-bit tensors, a table of it that is made while compiling."""
+    if x.dtype.itemsize > 1 or x.value.constant is not None:
+        return function(x)
+    table = function(x.holding(build.constant(np.arange(256, dtype=u8).view(x.dtype)))).constant
+    assert table is not None
+    return build.lookup(table, build.bitcast(x.value, u8))

@@ -1,0 +1,65 @@
+"""A TFLite model as plain records. Every index in them is in range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nnkiln.frontends.tflite.lowerings.tensors import Quant
+from nnkiln.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """`signature` is `shape` with -1 for the sizes that may vary.
+
+    `unsupported` says why no operator can use the tensor.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    signature: tuple[int, ...]
+    quant: Quant | None = None
+    data: Array | None = None
+    is_variable: bool = False
+    unsupported: str | None = None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An omitted input is None. `stated` names the options that differ from their defaults."""
+
+    name: str
+    is_custom: bool
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+    options: Mapping[str, Any]
+    stated: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    name: str
+    tensors: tuple[TensorSpec, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A way into the model: a subgraph, and names for its input and output tensors."""
+
+    subgraph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, Signature]
+    metadata: Mapping[str, str]

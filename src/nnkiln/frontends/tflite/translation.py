@@ -1,0 +1,184 @@
+"""Walking a model's subgraphs, and handing each operator to its lowering."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.frontends.reader import NotStatic
+from nnkiln.frontends.tflite.lowerings import LOWERINGS
+from nnkiln.frontends.tflite.lowerings.registry import Operation
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
+from nnkiln.frontends.tflite.model import Model, Operator, Signature, Subgraph, TensorSpec
+from nnkiln.frontends.tflite.state import Variables
+from nnkiln.ir import build
+from nnkiln.ir.builder import Builder, current
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import Array, TensorType, f32
+
+MAX_NESTING = 32
+# Subgraphs are inlined at each call, so a small file can describe an exponentially large graph.
+MAX_INLINING = 256
+
+
+class _NodeError(InvalidModel):
+    """Already names its node."""
+
+
+class Translator:
+    """One translation of a model. It is the `Scope` that control flow and variables work in."""
+
+    def __init__(
+        self, model: Model, variables: Variables, rounding: str, state: Sequence[Value]
+    ) -> None:
+        self.state = list(state)
+        self._model = model
+        self._variables = variables
+        self._rounding = rounding
+        self._refusals: dict[str, str] = {}
+        self._callers: list[int] = []
+        self._steps_left = MAX_INLINING * sum(len(g.operators) + 1 for g in model.subgraphs)
+
+    def enter(self, entry: Signature, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Translates the whole model. Raises Unsupported with every node at fault."""
+        given = dict(zip(entry.inputs.values(), arguments, strict=True))
+        results = self._run(entry.subgraph, given, list(entry.outputs.values()))
+        if self._refusals:
+            raise Unsupported(*(f"{node}: {reason}" for node, reason in self._refusals.items()))
+        return results
+
+    def call(self, subgraph: int, arguments: Sequence[Value]) -> Sequence[Value]:
+        callee = self._subgraph(subgraph)
+        wanted = [str(callee.tensors[index].dtype) for index in callee.inputs]
+        given = [str(value.dtype) for value in arguments]
+        require(given == wanted, f"subgraph {subgraph} takes {wanted}, but is given {given}")
+        return self._run(subgraph, dict(zip(callee.inputs, arguments, strict=True)), callee.outputs)
+
+    def passes_through(self, subgraph: int, position: int) -> bool:
+        callee = self._subgraph(subgraph)
+        return callee.inputs[position : position + 1] == callee.outputs[position : position + 1]
+
+    def resource(self, container: str, name: str) -> int:
+        if (container, name) not in self._variables.resources:
+            raise Unsupported("no subgraph that names the variable reads or assigns it")
+        return self._variables.resources[container, name]
+
+    def _subgraph(self, number: int) -> Subgraph:
+        require(0 <= number < len(self._model.subgraphs), f"there is no subgraph {number}")
+        return self._model.subgraphs[number]
+
+    def _run(self, number: int, given: Mapping[int, Value], wanted: Sequence[int]) -> list[Value]:
+        subgraph = self._subgraph(number)
+        require(number not in self._callers, f"subgraph {number} calls itself")
+        self._steps_left -= len(subgraph.operators) + 1
+        if len(self._callers) >= MAX_NESTING or self._steps_left < 0:
+            raise LimitExceeded("the model's subgraphs are nested too deeply, or called too often")
+        values = dict(given)
+        self._callers.append(number)
+        try:
+            for position, op in enumerate(subgraph.operators):
+                self._node(_origin(number, subgraph, position), op, values)
+            return [self._read(index, values) for index in wanted]
+        finally:
+            self._callers.pop()
+
+    def _spec(self, index: int) -> TensorSpec:
+        return self._model.subgraphs[self._callers[-1]].tensors[index]
+
+    def _read(self, index: int, values: dict[int, Value]) -> Value:
+        spec = self._spec(index)
+        if index not in values:
+            if spec.unsupported:
+                raise Unsupported(f"tensor {spec.name!r} {spec.unsupported}")
+            if spec.is_variable:
+                return self.state[self._variables.tensors[self._callers[-1], index]]
+            if spec.data is not None:
+                values[index] = build.constant(spec.data)
+            elif math.prod(spec.shape) == 0:
+                values[index] = build.full(spec.shape, 0, spec.dtype)
+            else:
+                raise InvalidModel(f"tensor {spec.name!r} is read before anything gives it a value")
+        return values[index]
+
+    def _node(self, origin: str, op: Operator, values: dict[int, Value]) -> None:
+        results: Sequence[Value] | None = None
+        try:
+            with current().at(origin):
+                results = self._lower(op, values)
+        except Unsupported as error:
+            self._refusals[origin] = "; ".join(error.reasons)
+        except NotStatic as request:
+            request.origin = request.origin or origin
+            if not self._refusals:
+                raise
+        except (InvalidModel, ArithmeticError, LookupError, ValueError) as error:
+            # The last three come from operands that break a rule which no lowering checks.
+            # After a refusal, the stand-ins below may be what is at fault.
+            if isinstance(error, _NodeError):
+                raise
+            if not self._refusals:
+                kind = "" if isinstance(error, InvalidModel) else "inconsistent operands: "
+                raise _NodeError(f"{origin}: {kind}{error}") from error
+        if results is None:  # go on with stand-ins, to find the other nodes at fault
+            results = [_stand_in(self._spec(index)) for index in op.outputs]
+        values.update(zip(op.outputs, results, strict=True))
+
+    def _lower(self, op: Operator, values: dict[int, Value]) -> Sequence[Value]:
+        lowering = LOWERINGS.get(op.name)
+        if lowering is None or lowering.is_custom != op.is_custom:
+            kind = "custom operator" if op.is_custom else "operator"
+            raise Unsupported(f"the {kind} {op.name} is not implemented")
+        if ignored := sorted(op.stated - lowering.options):
+            listed = ", ".join(f"{name}={op.options[name]}" for name in ignored)
+            raise Unsupported(f"the option {listed} is not implemented")
+        for spec in map(self._spec, op.outputs):
+            if spec.unsupported:
+                raise Unsupported(f"tensor {spec.name!r} {spec.unsupported}")
+        inputs = [
+            None if index is None else Tensor.of(self._read(index, values), self._spec(index).quant)
+            for index in op.inputs
+        ]
+        outputs, intermediates = (
+            tuple(Element(spec.dtype, spec.quant) for spec in map(self._spec, indices))
+            for indices in (op.outputs, op.intermediates)
+        )
+        operation = Operation(op.name, outputs, self._rounding, self, intermediates)
+        options = {name: op.options[name] for name in lowering.options & op.options.keys()}
+        results, updates = lowering.apply(operation, inputs, options)
+        for position, value in updates.items():
+            slot = self._variables.tensors.get((self._callers[-1], op.inputs[position] or 0))
+            if slot is None:
+                raise InvalidModel(f"input {position} must be a variable")
+            self.state[slot] = build.reshape(value, self.state[slot].shape)
+        return results
+
+
+def initial_state(model: Model, variables: Variables, rounding: str) -> list[Array]:
+    """The variables after the subgraphs that CALL_ONCE names, which are run while compiling."""
+    cleared = variables.cleared()
+    operators = (op for subgraph in model.subgraphs for op in subgraph.operators)
+    once = [op.options.get("init_subgraph_index", 0) for op in operators if op.name == "CALL_ONCE"]
+    if not once:
+        return cleared
+    with Builder():
+        translator = Translator(model, variables, rounding, [build.constant(a) for a in cleared])
+        for subgraph in dict.fromkeys(once):
+            translator.enter(Signature(subgraph, {}, {}), [])
+    state = [value.constant for value in translator.state if value.constant is not None]
+    if len(state) < len(cleared):
+        raise Unsupported("CALL_ONCE: a variable's first value cannot be computed while compiling")
+    return state
+
+
+def _origin(number: int, subgraph: Subgraph, position: int) -> str:
+    op = subgraph.operators[position]
+    place = f"node {position}" + (f" of subgraph {number}" if number else "")
+    # Converters join the names of the nodes that they fused with semicolons.
+    name = subgraph.tensors[op.outputs[0]].name.partition(";")[0] if op.outputs else ""
+    return f"{op.name} {name!r} ({place})" if name else f"{op.name} ({place})"
+
+
+def _stand_in(spec: TensorSpec) -> Value:
+    return current().input(TensorType(f32 if spec.unsupported else spec.dtype, spec.shape))
