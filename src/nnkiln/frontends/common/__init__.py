@@ -1,0 +1,1 @@
+"""Compositions of primitives that more than one format needs."""

@@ -1,0 +1,57 @@
+"""Activation functions on floats, composed from the scalar functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from nnkiln.ir import build
+from nnkiln.ir.graph import Operand, Value
+
+
+def relu(x: Value) -> Value:
+    return build.clamp(x, 0)
+
+
+def leaky_relu(x: Value, slope: Operand) -> Value:
+    return build.where(x < 0, x * slope, x)
+
+
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    return build.where(x < 0, build.apply("expm1", x) * alpha, x)
+
+
+def hard_sigmoid(x: Value, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
+    return build.clamp(x * alpha + beta, 0, 1)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x)
+
+
+def softplus(x: Value) -> Value:
+    """log(1 + eˣ), in a form that cannot overflow."""
+    return relu(x) + build.apply("log1p", build.apply("exp", -build.apply("abs", x)))
+
+
+def softsign(x: Value) -> Value:
+    return x / (1 + build.apply("abs", x))
+
+
+def gelu(x: Value, *, approximate: bool = False) -> Value:
+    if approximate:
+        step = build.apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        step = build.apply("erf", x * math.sqrt(0.5))
+    return x * 0.5 * (step + 1)
+
+
+def softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
+    powers = build.apply("exp", x - build.reduce("max", x, axes, keep=True))
+    return powers / build.reduce("add", powers, axes, keep=True)
+
+
+def log_softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
+    shifted = x - build.reduce("max", x, axes, keep=True)
+    total = build.reduce("add", build.apply("exp", shifted), axes, keep=True)
+    return shifted - build.apply("log", total)

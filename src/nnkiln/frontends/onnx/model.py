@@ -1,0 +1,103 @@
+"""A parsed ONNX file: what all of its graphs share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+)
+
+from nnkiln.errors import InvalidModel
+from nnkiln.frontends.onnx import schemas, structure, tensors
+from nnkiln.frontends.onnx.registry import OLDEST_OPSET, canonical_domain, find_lowering
+from nnkiln.ir.op import require
+from nnkiln.ir.types import Array
+
+MAX_OPSET = 2**31 - 1
+
+
+class OnnxModel:
+    """`external_files` are the files beside the model that tensors have been read from."""
+
+    def __init__(self, data: bytes, folder: Path | None) -> None:
+        try:
+            self.proto = ModelProto.FromString(data)
+        except DecodeError:
+            raise InvalidModel(
+                "the file is neither TFLite nor a whole ONNX model; it may be cut short"
+            ) from None
+        require(self.proto.HasField("graph"), "the file is not a model: it holds no graph")
+        self.folder = folder
+        self.external_files: set[Path] = set()
+        self.opsets = opsets_of(self.proto.opset_import)
+        require(bool(self.opsets), "the model names no opset; the file may be cut short")
+        self._functions = {
+            (canonical_domain(function.domain), function.name, function.overload): function
+            for function in self.proto.functions
+        }
+
+    def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        array = tensors.decode(tensor, self.folder)
+        parts = [tensor] if isinstance(tensor, TensorProto) else [tensor.values, tensor.indices]
+        for part in parts:
+            if part.data_location == TensorProto.EXTERNAL:
+                self.external_files.add(tensors.external_path(part, self.folder))
+        return array
+
+    def initializers(self, graph: GraphProto) -> dict[str, Array]:
+        arrays = map(self.decode, [*graph.initializer, *graph.sparse_initializer])
+        return dict(zip(structure.initializer_names(graph), arrays, strict=True))
+
+    def local_function(self, node: NodeProto) -> FunctionProto | None:
+        return self._functions.get((canonical_domain(node.domain), node.op_type, node.overload))
+
+    def refusal(self, node: NodeProto, opsets: Mapping[str, int]) -> str | None:
+        """Why a node cannot be translated whatever its inputs are, if that is so."""
+        if self.local_function(node) is not None:
+            return None
+        domain, name = canonical_domain(node.domain), node.op_type
+        if not isinstance(domain, str) or not isinstance(name, str):
+            raise InvalidModel(f"{structure.describe(node)}: its operator's name is not text")
+        if domain not in opsets:
+            raise InvalidModel(
+                f"{structure.describe(node)}: the model imports no opset of the domain "
+                f"{domain or 'ai.onnx'!r}; the file may be cut short"
+            )
+        opset = opsets[domain]
+        if domain == "" and opset < OLDEST_OPSET:
+            return f"opset {opset} is older than {OLDEST_OPSET}; use onnx.version_converter"
+        if find_lowering(domain, name, opset):
+            return None
+        if schemas.has_body(schemas.find_schema(domain, name, opset)):
+            return None
+        return f"{domain or 'ai.onnx'}.{name} at opset {opset} is not supported"
+
+    def refusals(self, nodes: Iterable[NodeProto], opsets: Mapping[str, int]) -> Iterator[str]:
+        """A line for each unknown operator in `nodes`, their graphs and their functions."""
+        pending = [(nodes, opsets)]
+        visited: set[int] = set()
+        while pending:
+            nodes, opsets = pending.pop()
+            for node in structure.all_nodes(nodes):
+                if reason := self.refusal(node, opsets):
+                    yield f"{structure.describe(node)}: {reason}"
+                function = self.local_function(node)
+                if function is not None and id(function) not in visited:
+                    visited.add(id(function))
+                    pending.append((function.node, {**opsets, **opsets_of(function.opset_import)}))
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {canonical_domain(entry.domain): entry.version for entry in imports}
+    for domain, version in opsets.items():
+        require(0 <= version <= MAX_OPSET, f"the opset of {domain!r} cannot be {version}")
+    return opsets

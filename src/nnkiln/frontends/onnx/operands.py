@@ -1,0 +1,86 @@
+"""Conversions that many lowerings apply to their inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.reader import static_array, static_size
+from nnkiln.ir import build, ops
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import f16, f32
+
+SomeLower = TypeVar("SomeLower", bound=Callable[[OnnxNode], Value | Sequence[Value | None]])
+
+
+def widen(x: Value) -> Value:
+    return build.cast(x, f32) if x.dtype == f16 else x
+
+
+def widening(lower: SomeLower) -> SomeLower:
+    """Makes a lowering compute in float32 where its first input is float16, and round once."""
+
+    @functools.wraps(lower)
+    def widened(node: OnnxNode) -> Value | Sequence[Value | None]:
+        if node.input(0).dtype != f16:
+            return lower(node)
+        node.items = [widen(item) if isinstance(item, Value) else item for item in node.items]
+        results = lower(node)
+        results = [results] if isinstance(results, Value) else results
+        return [y if y is None or y.dtype != f32 else build.cast(y, f16) for y in results]
+
+    return cast(SomeLower, widened)
+
+
+def channels_last(x: Value) -> Value:
+    require(x.rank >= 2, f"{x.type} has no axis of channels")
+    return build.move_axis(x, 1, -1)
+
+
+def channels_first(x: Value) -> Value:
+    return build.move_axis(x, -1, 1)
+
+
+def scalar(x: Value) -> Value:
+    """Exporters often give a vector of one element where the standard asks for a scalar."""
+    return build.reshape(x, ())
+
+
+def static_integer(x: Value) -> int:
+    return int(static_array(scalar(x)))
+
+
+def sizes_in(vector: Value, low: int = 0) -> list[Size]:
+    """The elements of an integer tensor as sizes. Those that take the run become dimensions.
+
+    A dimension cannot be negative, so such an element is measured from `low` upward.
+    """
+    length = static_size(vector.type.size)
+    flat = build.reshape(vector, (length,))
+    sizes = []
+    for index in range(length):
+        element = _element(flat, index)
+        if element.known is None and low:
+            sizes.append(build.measure(element - low, 0, dims.MAX_DIM) + low)
+        else:
+            sizes.append(build.measure(element))
+    return sizes
+
+
+def _element(vector: Value, index: int) -> Value:
+    """Looks through a concatenation, where one unknown part would hide the known ones."""
+    if (joined := vector.produced_by(ops.Concat)) is not None:
+        rest = index
+        for part in joined[1]:
+            (length,) = part.shape
+            if not isinstance(length, int):
+                break
+            if rest < length:
+                return _element(part, rest)
+            rest -= length
+    return build.slice_axis(vector, 0, index, 1)

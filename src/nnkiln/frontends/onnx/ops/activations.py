@@ -1,0 +1,128 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from nnkiln import dims
+from nnkiln.frontends.common import activations
+from nnkiln.frontends.common.indexing import coordinate
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.onnx.operands import widening
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.ir import build
+from nnkiln.ir.graph import Value
+from nnkiln.ir.types import f64
+
+_WITHOUT_ATTRIBUTES = {
+    "HardSwish": activations.hard_swish,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+}
+
+
+@lowering(*_WITHOUT_ATTRIBUTES)
+@widening
+def plain_activation(node: OnnxNode) -> Value:
+    return _WITHOUT_ATTRIBUTES[node.op_type](node.input(0))
+
+
+@lowering("Relu")
+def relu(node: OnnxNode) -> Value:
+    return activations.relu(node.input(0))
+
+
+@lowering("LeakyRelu")
+@widening
+def leaky_relu(node: OnnxNode) -> Value:
+    return activations.leaky_relu(node.input(0), node.real("alpha", 0.01))
+
+
+@lowering("PRelu")
+def parametric_relu(node: OnnxNode) -> Value:
+    return activations.leaky_relu(*node.inputs)
+
+
+@lowering("ThresholdedRelu")
+def thresholded_relu(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return build.where(x > node.real("alpha", 1.0), x, 0)
+
+
+@lowering("Elu")
+@widening
+def elu(node: OnnxNode) -> Value:
+    return activations.elu(node.input(0), node.real("alpha", 1.0))
+
+
+@lowering("Selu")
+@widening
+def selu(node: OnnxNode) -> Value:
+    alpha = node.real("alpha", 1.67326319217681884765625)
+    return activations.elu(node.input(0), alpha) * node.real("gamma", 1.05070102214813232421875)
+
+
+@lowering("Celu")
+@widening
+def celu(node: OnnxNode) -> Value:
+    x, alpha = node.input(0), node.real("alpha", 1.0)
+    return build.where(x < 0, build.apply("expm1", x / alpha) * alpha, x)
+
+
+@lowering("HardSigmoid")
+@widening
+def hard_sigmoid(node: OnnxNode) -> Value:
+    return activations.hard_sigmoid(node.input(0), node.real("alpha", 0.2), node.real("beta", 0.5))
+
+
+@lowering("Gelu")
+@widening
+def gelu(node: OnnxNode) -> Value:
+    approximate = node.choice("approximate", "none", "tanh") == "tanh"
+    return activations.gelu(node.input(0), approximate=approximate)
+
+
+@lowering("Mish")
+@widening
+def mish(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return x * build.apply("tanh", activations.softplus(x))
+
+
+@lowering("Swish")
+@widening
+def swish(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return x * build.apply("sigmoid", x * node.real("alpha", 1.0))
+
+
+@lowering("Shrink")
+@widening
+def shrink(node: OnnxNode) -> Value:
+    source = node.input(0)
+    x = source if source.dtype.kind == "f" else build.cast(source, f64)
+    bias, limit = node.real("bias", 0.0), node.real("lambd", 0.5)
+    shrunk = build.where(x < -limit, x + bias, build.where(x > limit, x - bias, 0))
+    return build.cast(shrunk, source.dtype)
+
+
+def _along_axis(op_type: str, x: Value, axis: int) -> Value:
+    if op_type == "Softmax":
+        return activations.softmax(x, [axis])
+    if op_type == "LogSoftmax":
+        return activations.log_softmax(x, [axis])
+    winner = build.expand_dims(build.arg_reduce("max", x, axis), axis)
+    return build.cast(build.apply("equal", winner, coordinate(x.shape, axis)), x.dtype)
+
+
+@lowering("Softmax", "LogSoftmax", "Hardmax")
+@widening
+def softmax_of_trailing_axes(node: OnnxNode) -> Value:
+    x = node.input(0)
+    axis = build.normalise_axis(node.integer("axis", 1), x.rank)
+    rows = build.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
+    return build.reshape(_along_axis(node.op_type, rows, axis), x.shape)
+
+
+@lowering("Softmax", "LogSoftmax", "Hardmax", since=13)
+@widening
+def softmax(node: OnnxNode) -> Value:
+    return _along_axis(node.op_type, node.input(0), node.integer("axis", -1))

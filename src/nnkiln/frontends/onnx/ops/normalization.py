@@ -1,0 +1,138 @@
+"""Normalisations, and dropout, which does nothing outside training."""
+
+from __future__ import annotations
+
+from nnkiln import dims
+from nnkiln.errors import Unsupported
+from nnkiln.frontends.common import normalization
+from nnkiln.frontends.common.normalization import inverse_deviation, moments, standardise
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar, widen, widening
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.frontends.reader import static_array
+from nnkiln.ir import build
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import boolean, f32, f64
+
+
+def _per_channel(vector: Value, x: Value) -> Value:
+    """A vector shaped to broadcast along axis 1 of `x`."""
+    channels = x.shape[1] if x.rank > 1 else 1
+    return build.reshape(build.cast(vector, x.dtype), (channels, *[1] * (x.rank - 2)))
+
+
+@lowering("BatchNormalization")
+def batch_normalization(node: OnnxNode) -> list[Value]:
+    source, *parameters = node.inputs
+    x, epsilon, momentum = widen(source), node.real("epsilon", 1e-5), node.real("momentum", 0.9)
+    if node.flag("spatial", True):
+        gain, bias, mean, variance = (_per_channel(vector, x) for vector in parameters)
+    else:
+        gain, bias, mean, variance = map(widen, parameters)
+    running = []
+    if node.flag("training_mode"):
+        average, _, spread = moments(x, [axis for axis in range(x.rank) if axis != 1])
+        for old, new, like in ((mean, average, parameters[2]), (variance, spread, parameters[3])):
+            blend = old * momentum + new * (1 - momentum)
+            running.append(build.cast(build.reshape(blend, like.shape), like.dtype))
+        mean, variance = average, spread
+    factor = gain * inverse_deviation(variance, epsilon)
+    return [build.cast(x * factor + (bias - mean * factor), source.dtype), *running]
+
+
+@lowering("InstanceNormalization")
+@widening
+def instance_normalization(node: OnnxNode) -> Value:
+    x, gain, bias = node.inputs
+    require(x.rank >= 2, f"{x.type} has no axis of channels")
+    y = standardise(x, range(2, x.rank), node.real("epsilon", 1e-5))
+    return y * _per_channel(gain, x) + _per_channel(bias, x)
+
+
+def _stashed(node: OnnxNode, x: Value) -> Value:
+    """`x` in the type for statistics: float32, or float64 if the input or the node has that."""
+    return build.cast(x, f64 if f64 in (node.dtype("stash_type", f32), x.dtype) else f32)
+
+
+@lowering("GroupNormalization")
+@widening
+def group_normalization(node: OnnxNode) -> Value:
+    x, gain, bias = node.inputs
+    groups = node.integer("num_groups")
+    require(x.rank >= 2 and groups > 0, f"cannot split {x.type} into {groups} groups")
+    grouped = build.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    y = standardise(_stashed(node, grouped), range(2, grouped.rank), node.real("epsilon", 1e-5))
+    y = build.cast(y, x.dtype)
+    if node.opset >= 21:  # before, there was one gain for each group instead of each channel
+        y = build.reshape(y, x.shape)
+    return build.reshape(y * _per_channel(gain, y) + _per_channel(bias, y), x.shape)
+
+
+def _trailing_axes(node: OnnxNode, x: Value) -> range:
+    return range(build.normalise_axis(node.integer("axis", -1), x.rank), x.rank)
+
+
+@lowering("LayerNormalization")
+def layer_normalization(node: OnnxNode) -> list[Value]:
+    x, gain, bias = node.input(0), node.input(1), node.optional(2)
+    mean, centred, variance = moments(_stashed(node, x), _trailing_axes(node, x))
+    factor = inverse_deviation(variance, node.real("epsilon", 1e-5))
+    y = centred * factor * build.cast(gain, factor.dtype)
+    y = y if bias is None else y + build.cast(bias, y.dtype)
+    stash = node.dtype("stash_type", f32)
+    statistics = [build.cast(v, stash) for v in (mean, factor) if len(node.proto.output) > 1]
+    return [build.cast(y, x.dtype), *statistics]
+
+
+@lowering("RMSNormalization")
+def rms_normalization(node: OnnxNode) -> Value:
+    x, gain = _stashed(node, node.input(0)), node.input(1)
+    power = normalization.mean(x * x, _trailing_axes(node, x), keep=True)
+    y = x * inverse_deviation(power, node.real("epsilon", 1e-5))
+    return build.cast(y * build.cast(gain, y.dtype), gain.dtype)
+
+
+@lowering("MeanVarianceNormalization")
+@widening
+def mean_variance_normalization(node: OnnxNode) -> Value:
+    _, centred, variance = moments(node.input(0), node.integers("axes", (0, 2, 3)))
+    return centred / (build.apply("sqrt", variance) + node.real("epsilon", 1e-9))
+
+
+@lowering("LpNormalization")
+@widening
+def lp_normalization(node: OnnxNode) -> Value:
+    x, axes, p = node.input(0), [node.integer("axis", -1)], node.integer("p", 2)
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    if p == 1:
+        norm = build.reduce("add", build.apply("abs", x), axes, keep=True)
+    else:
+        norm = build.apply("sqrt", build.reduce("add", x * x, axes, keep=True))
+    return build.where(build.apply("equal", norm, 0), 0, x / norm)
+
+
+@lowering("LRN")
+@widening
+def local_response_normalization(node: OnnxNode) -> Value:
+    size = node.integer("size")
+    require(0 < size <= dims.MAX_DIM, f"size must be positive, not {size}")
+    y = normalization.local_response(
+        channels_last(node.input(0)),
+        (size - 1) // 2,
+        size // 2,
+        bias=node.real("bias", 1.0),
+        alpha=node.real("alpha", 1e-4) / size,
+        beta=node.real("beta", 0.75),
+    )
+    return channels_first(y)
+
+
+@lowering("Dropout")
+def dropout(node: OnnxNode) -> list[Value]:
+    node.ignore("ratio", "seed")
+    x, ratio, training = node.input(0), node.optional(1), node.optional(2)
+    if training is not None and static_array(scalar(training)):
+        if ratio is None or static_array(scalar(ratio)) != 0:
+            raise Unsupported("dropout in training mode is random")
+    return [x, build.full(x.shape, 1, boolean if node.opset >= 10 else x.dtype)]

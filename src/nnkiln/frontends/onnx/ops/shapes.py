@@ -1,0 +1,149 @@
+"""Operators that rearrange a tensor without looking at its elements."""
+
+from __future__ import annotations
+
+import itertools
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.frontends.common import indexing
+from nnkiln.frontends.onnx.node import Item, OnnxNode
+from nnkiln.frontends.onnx.operands import sizes_in
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.frontends.reader import static_size
+from nnkiln.ir import build
+from nnkiln.ir.builder import broadcast_shapes
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+
+
+@lowering("Identity")
+def identity(node: OnnxNode) -> Item:
+    assert node.items[0] is not None
+    return node.items[0]
+
+
+@lowering("Reshape")
+def reshape(node: OnnxNode) -> Value:
+    x, wanted = node.input(0), sizes_in(node.input(1), low=-1)
+    if not node.flag("allowzero"):
+        wanted = [_zero_as(size, x, axis) for axis, size in enumerate(wanted)]
+    if all(isinstance(size, int) or not _may_be_request(size) for size in wanted):
+        return build.reshape(x, wanted)
+    # Only the run can tell which size is the -1.
+    vector = build.sizes(wanted)
+    rest = build.apply("abs", build.reduce("mul", vector, [0]))
+    return build.reshape(x, sizes_in(build.where(vector < 0, x.type.size // rest, vector)))
+
+
+def _may_be_request(size: Size) -> bool:
+    """Whether a size is read from data, and so may be 0 or -1 for their special meanings.
+
+    Sizes worked out from shapes are taken at their word, which keeps them comparable.
+    """
+    return any(dim.name.startswith("?") for dim in dims.dims_in([size])) and not dims.at_most(
+        0, size
+    )
+
+
+def _zero_as(size: Size, x: Value, axis: int) -> Size:
+    if size == 0:
+        require(axis < x.rank, f"size {axis} is 0, but {x.type} has no such axis to copy")
+        return x.shape[axis]
+    if axis < x.rank and _may_be_request(size):
+        return size + x.shape[axis] * (1 - dims.minimum(dims.maximum(size, -size), 1))
+    return size
+
+
+@lowering("Flatten")
+def flatten(node: OnnxNode) -> Value:
+    x, axis = node.input(0), node.integer("axis", 1)
+    require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return build.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@lowering("Squeeze")
+def squeeze(node: OnnxNode) -> Value:
+    x, axes = node.input(0), node.static_integers("axes", 1)
+    if not axes:
+        sizes = (size if dims.at_most(2, size) else static_size(size) for size in x.shape)
+        return build.reshape(x, [size for size in sizes if size != 1])
+    return build.squeeze(x, *axes)
+
+
+@lowering("Unsqueeze")
+def unsqueeze(node: OnnxNode) -> Value:
+    axes = node.static_integers("axes", 1)
+    require(axes is not None, "the axes are missing")
+    return build.expand_dims(node.input(0), *axes or ())
+
+
+@lowering("Transpose")
+def transpose(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return build.transpose(x, node.integers("perm", reversed(range(x.rank))))
+
+
+@lowering("Expand")
+def expand(node: OnnxNode) -> Value:
+    x = node.input(0)
+    return build.broadcast_to(x, broadcast_shapes(x.shape, tuple(sizes_in(node.input(1)))))
+
+
+@lowering("Tile")
+def tile(node: OnnxNode) -> Value:
+    return indexing.tile(node.input(0), sizes_in(node.input(1)))
+
+
+@lowering("Concat")
+def concat(node: OnnxNode) -> Value:
+    return build.concat(node.inputs, node.integer("axis"))
+
+
+def split_into(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
+    starts = list(itertools.accumulate(sizes, initial=0))
+    rule = f"parts of {sizes} must add up to the {x.shape[axis]} elements of axis {axis}"
+    build.require_at_most(starts[-1], x.shape[axis], rule)
+    build.require_at_most(x.shape[axis], starts[-1], rule)
+    return [build.slice_axis(x, axis, *part) for part in zip(starts, sizes, strict=False)]
+
+
+@lowering("Split")
+def split(node: OnnxNode) -> list[Value]:
+    x, stated, count = node.input(0), node.optional(1), len(node.proto.output)
+    axis = build.normalise_axis(node.integer("axis", 0), x.rank)
+    sizes: list[Size] = list(node.integers("split", ())) if stated is None else sizes_in(stated)
+    require(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
+    if not sizes and node.opset < 18:
+        sizes = [x.shape[axis] // count] * count
+    elif not sizes:
+        part = dims.ceil_div(x.shape[axis], count)
+        sizes = [*[part] * (count - 1), x.shape[axis] - part * (count - 1)]
+    require(len(sizes) == count, f"it has {count} outputs for {len(sizes)} parts")
+    return split_into(x, axis, sizes)
+
+
+def _image_and_block(node: OnnxNode) -> tuple[Value, int, bool]:
+    x, block = node.input(0), node.integer("blocksize")
+    require(x.rank == 4 and block > 0, f"blocks of {block} do not suit {x.type}")
+    return x, block, node.choice("mode", "DCR", "CRD") == "DCR"
+
+
+@lowering("DepthToSpace")
+def depth_to_space(node: OnnxNode) -> Value:
+    x, block, block_first = _image_and_block(node)
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    split = (block, block, depth) if block_first else (depth, block, block)
+    order = (0, 3, 4, 1, 5, 2) if block_first else (0, 1, 4, 2, 5, 3)
+    y = build.transpose(build.reshape(x, (batch, *split, height, width)), order)
+    return build.reshape(y, (batch, depth, height * block, width * block))
+
+
+@lowering("SpaceToDepth")
+def space_to_depth(node: OnnxNode) -> Value:
+    x, block, block_first = _image_and_block(node)
+    batch, channels, rows, columns = *x.shape[:2], x.shape[2] // block, x.shape[3] // block
+    order = (0, 3, 5, 1, 2, 4) if block_first else (0, 1, 3, 5, 2, 4)
+    y = build.transpose(build.reshape(x, (batch, channels, rows, block, columns, block)), order)
+    return build.reshape(y, (batch, channels * block**2, rows, columns))
