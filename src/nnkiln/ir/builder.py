@@ -126,7 +126,9 @@ class Builder:
             return operand
         if isinstance(operand, Expr):
             size = self.known(np.array(operand, object), i64)
-            return size if dtype in (None, i64) else self.add(ops.Cast(np.dtype(dtype)), size)
+            if dtype is None or dtype == i64:  # NumPy holds that float64 == None
+                return size
+            return self.add(ops.Cast(np.dtype(dtype)), size)
         with np.errstate(over="ignore"):
             array = np.asarray(operand, dtype)
         return self.known(array, array.dtype)
