@@ -52,6 +52,9 @@ def softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
 
 
 def log_softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
+    """The greatest element's 1 stays out of the sum, so a probability near 1 keeps its digits."""
     shifted = x - build.reduce("max", x, axes, keep=True)
-    total = build.reduce("add", build.apply("exp", shifted), axes, keep=True)
-    return shifted - build.apply("log", total)
+    below = shifted < 0
+    rest = build.reduce("add", build.where(below, build.apply("exp", shifted), 0), axes, keep=True)
+    peaks = build.reduce("add", build.cast(~below, x.dtype), axes, keep=True)
+    return shifted - build.apply("log1p", rest + (peaks - 1))

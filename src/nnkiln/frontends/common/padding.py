@@ -31,14 +31,14 @@ def pad_constant(
     x: Value, before: Sequence[Size], after: Sequence[Size], fill: Value | float = 0
 ) -> Value:
     """A negative amount removes elements. `fill` may be a scalar that takes the run to know."""
-    grow = [[dims.maximum(amount, 0) for amount in side] for side in (before, after)]
+    head, tail = ([dims.maximum(amount, 0) for amount in side] for side in (before, after))
     if not isinstance(fill, Value):
-        padded = build.pad(x, *grow, fill=fill)
+        padded = build.pad(x, head, tail, fill)
     elif fill.constant is not None:
-        padded = build.pad(x, *grow, fill=fill.constant.item())
+        padded = build.pad(x, head, tail, fill.constant.item())
     else:
-        inside = build.pad(build.full(x.shape, True, boolean), *grow)
-        padded = build.where(inside, build.pad(x, *grow), fill)
+        inside = build.pad(build.full(x.shape, True, boolean), head, tail)
+        padded = build.where(inside, build.pad(x, head, tail), fill)
     for axis, (size, first, last) in enumerate(zip(x.shape, before, after, strict=True)):
         padded = build.slice_axis(padded, axis, dims.maximum(-first, 0), size + first + last)
     return padded
@@ -64,4 +64,4 @@ def _source(positions: Value, size: Size, mode: Mode) -> Value:
         return positions % size
     period = 2 * size - 2 if mode == "reflect" else 2 * size
     phase = positions % period
-    return build.apply("min", phase, (period if mode == "reflect" else period - 1) - phase)
+    return build.apply("min", phase, -phase + (period if mode == "reflect" else period - 1))

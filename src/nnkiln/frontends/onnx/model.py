@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import (
     FunctionProto,
     GraphProto,
@@ -73,7 +73,7 @@ class OnnxModel:
                 f"{domain or 'ai.onnx'!r}; the file may be cut short"
             )
         opset = opsets[domain]
-        if domain == "" and opset < OLDEST_OPSET:
+        if domain == "" and opset < OLDEST_OPSET and _has_changed(name, opset):
             return f"opset {opset} is older than {OLDEST_OPSET}; use onnx.version_converter"
         if find_lowering(domain, name, opset):
             return None
@@ -94,6 +94,12 @@ class OnnxModel:
                 if function is not None and id(function) not in visited:
                     visited.add(id(function))
                     pending.append((function.node, {**opsets, **opsets_of(function.opset_import)}))
+
+
+def _has_changed(name: str, opset: int) -> bool:
+    """Whether an operator had another meaning at `opset` than at the oldest supported one."""
+    schema = schemas.find_schema("", name, OLDEST_OPSET)
+    return schema is None or schema.since_version > opset
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
-from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.reader import static_array, static_size
@@ -55,21 +54,27 @@ def static_integer(x: Value) -> int:
     return int(static_array(scalar(x)))
 
 
+def elements(vector: Value) -> list[Value]:
+    """Each element as a scalar, known while compiling wherever that is possible."""
+    length = static_size(vector.type.size)
+    flat = build.reshape(vector, (length,))
+    return [scalar(_element(flat, index)) for index in range(length)]
+
+
 def sizes_in(vector: Value, low: int = 0) -> list[Size]:
     """The elements of an integer tensor as sizes. Those that take the run become dimensions.
 
-    A dimension cannot be negative, so such an element is measured from `low` upward.
+    Such an element fails the run if it is below `low`.
     """
-    length = static_size(vector.type.size)
-    flat = build.reshape(vector, (length,))
-    sizes = []
-    for index in range(length):
-        element = _element(flat, index)
-        if element.known is None and low:
-            sizes.append(build.measure(element - low, 0, dims.MAX_DIM) + low)
-        else:
-            sizes.append(build.measure(element))
-    return sizes
+    return [_size(element, low) for element in elements(vector)]
+
+
+def _size(element: Value, low: int) -> Size:
+    if element.known is not None or low == 0:
+        return build.measure(element)
+    # A dimension cannot be negative, but the difference of two can.
+    above = build.measure(build.clamp(element, 0))
+    return above - build.measure(-build.clamp(element, high=0), high=-low)
 
 
 def _element(vector: Value, index: int) -> Value:

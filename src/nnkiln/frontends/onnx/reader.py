@@ -33,7 +33,7 @@ class OnnxReader:
         require(len(graph.output) > 0, "the model has no outputs")
         for value in (*graph.input, *graph.output):
             require(isinstance(value.name, str), f"the name {value.name!r} is not text")
-        structure.in_order(graph.node, structure.given_names(graph), ())
+        structure.check_names(graph)
         inputs = [value for value in graph.input if value.name not in self._stored]
         if refused := [reason for value in inputs if (reason := _input_refusal(value))]:
             raise Unsupported(*refused, *self._model.refusals(graph.node, self._model.opsets))

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 Lower: TypeAlias = "Callable[[OnnxNode], Item | Sequence[Item | None]]"
 SomeLower = TypeVar("SomeLower", bound=Lower)
 
-# Before opset 7, broadcasting followed other rules.
+# Before opset 7, broadcasting followed other rules. Older models load if their operators have not
+# changed since.
 OLDEST_OPSET = 7
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
-from onnx.defs import OpSchema
 
 from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.onnx.node import Item, OnnxNode, TensorList
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES
+
+# The stubs of `onnx.defs.OpSchema` leave out its functions.
+OpSchema: TypeAlias = Any
 
 _CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 _SPELLINGS = {
@@ -36,7 +39,7 @@ def has_body(schema: OpSchema | None) -> bool:
 @cache
 def _parameters(schema: OpSchema) -> list[tuple[str, str | None, frozenset[str], bool]]:
     """For each input: its name, the type variable that it shares, its types, and if it may lack."""
-    optional = OpSchema.FormalParameterOption.Optional
+    optional = onnx.defs.OpSchema.FormalParameterOption.Optional
     return [
         (p.name, p.type_str if p.is_homogeneous else None, frozenset(p.types), p.option == optional)
         for p in schema.inputs
@@ -83,7 +86,7 @@ def standard_body(node: OnnxNode, schema: OpSchema) -> FunctionProto:
             )
     except (ValueError, RuntimeError, IndexError) as error:
         raise InvalidModel(f"the standard gives it no meaning: {error}") from None
-    body = FunctionProto.FromString(stored)
+    body: FunctionProto = FunctionProto.FromString(stored)
     if not body.node:
         raise Unsupported("the standard gives no definition for these attributes and inputs")
     for name, attribute in schema.attributes.items():

@@ -24,7 +24,7 @@ from nnkiln.ir.types import DTYPES, Array
 MAX_DEPTH = 40
 
 
-class _Refused(Unsupported):
+class Refused(Unsupported):
     """Unsupported, with reasons that already name their nodes."""
 
 
@@ -88,7 +88,7 @@ class Scope:
                 if lost.isdisjoint(names):
                     self._translate(proto)
                     continue
-            except _Refused as refused:
+            except Refused as refused:
                 reasons += refused.reasons
             except NotStatic:
                 if not reasons:
@@ -97,7 +97,7 @@ class Scope:
             if self.origin is None:
                 reasons += self.model.refusals([proto], self.opsets)
         if reasons:
-            raise _Refused(*dict.fromkeys(reasons))
+            raise Refused(*dict.fromkeys(reasons))
 
     def _translate(self, proto: NodeProto) -> None:
         origin = self.origin or structure.describe(proto)
@@ -172,10 +172,10 @@ def _blaming(origin: str) -> Iterator[None]:
     """Makes errors name the user's node."""
     try:
         yield
-    except _Refused:
+    except Refused:
         raise
     except Unsupported as error:
-        raise _Refused(*(f"{origin}: {reason}" for reason in error.reasons)) from None
+        raise Refused(*(f"{origin}: {reason}" for reason in error.reasons)) from None
     except (InvalidModel, LimitExceeded) as error:
         if str(error).startswith(origin):
             raise

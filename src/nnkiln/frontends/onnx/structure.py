@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence, Set
 
 from onnx import AttributeProto, GraphProto, NodeProto
 
@@ -55,6 +55,18 @@ def names_read(node: NodeProto) -> list[str]:
         read = [name for inner in graph.node for name in names_read(inner)]
         names += (name for name in (*read, *(v.name for v in graph.output)) if name not in local)
     return names
+
+
+def check_names(graph: GraphProto, outer: Set[str] = frozenset()) -> None:
+    """Checks the nested graphs too, which a translation may never enter."""
+    given = given_names(graph)
+    in_order(graph.node, given, outer)
+    visible = given.union(outer, *(node.output for node in graph.node))
+    for value in graph.output:
+        require(value.name in visible, f"nothing defines the output {value.name!r}")
+    for node in graph.node:
+        for nested in subgraphs(node):
+            check_names(nested, visible)
 
 
 def in_order(

@@ -92,4 +92,5 @@ def columns_to_image(node: OnnxNode) -> Value:
     rows = build.reshape(build.transpose(blocks, (3, 2, 0, 1)), (*targets.shape, batch, channels))
     sums = build.scatter(build.full((pixels, batch, channels), 0, rows.dtype), targets, rows, "add")
     y = build.reshape(build.move_axis(sums, 0, -1), (batch, channels, *padded))
-    return pad_constant(y, *([0, 0, *(-p for p in side)] for side in (window.before, window.after)))
+    before, after = ([0, 0, *(-pad for pad in side)] for side in (window.before, window.after))
+    return pad_constant(y, before, after)

@@ -132,7 +132,7 @@ def local_response_normalization(node: OnnxNode) -> Value:
 def dropout(node: OnnxNode) -> list[Value]:
     node.ignore("ratio", "seed")
     x, ratio, training = node.input(0), node.optional(1), node.optional(2)
-    if training is not None and static_array(scalar(training)):
-        if ratio is None or static_array(scalar(ratio)) != 0:
-            raise Unsupported("dropout in training mode is random")
+    trains = training is not None and static_array(scalar(training))
+    if trains and (ratio is None or static_array(scalar(ratio)) != 0):
+        raise Unsupported("dropout in training mode is random")
     return [x, build.full(x.shape, 1, boolean if node.opset >= 10 else x.dtype)]

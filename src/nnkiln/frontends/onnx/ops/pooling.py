@@ -123,12 +123,7 @@ def max_unpool(node: OnnxNode) -> Value:
         (size - 1) * window.strides[i] + window.taps[i] - window.before[i] - window.after[i]
         for i, size in enumerate(x.shape[2:])
     )
-    shape = (*x.shape[:2], *space)
+    shape = (*x.shape[:2], *space) if stated is None else tuple(sizes_in(stated))
     places = build.check_index(flatten(indices), dims.product(shape), wrap=False)
     zeros = build.full((dims.product(shape),), 0, x.dtype)
-    y = build.reshape(build.scatter(zeros, places, flatten(x)), shape)
-    if stated is None:
-        return y
-    wanted = sizes_in(stated)
-    require(len(wanted) == x.rank, f"output_shape must have {x.rank} elements")
-    return build.pad(y, [0] * x.rank, [a - b for a, b in zip(wanted, shape, strict=True)])
+    return build.reshape(build.scatter(zeros, places, flatten(x)), shape)

@@ -33,7 +33,9 @@ def reshape(node: OnnxNode) -> Value:
     # Only the run can tell which size is the -1.
     vector = build.sizes(wanted)
     rest = build.apply("abs", build.reduce("mul", vector, [0]))
-    return build.reshape(x, sizes_in(build.where(vector < 0, x.type.size // rest, vector)))
+    return build.reshape(
+        x, sizes_in(build.where(vector < 0, build.constant(x.type.size) // rest, vector))
+    )
 
 
 def _may_be_request(size: Size) -> bool:

@@ -1,0 +1,82 @@
+"""Resampling one axis of a float tensor at fractional positions.
+
+Where the sizes are known, the positions and weights fold into constants. A tap beyond an edge
+reads the edge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nnkiln.dims import Size
+from nnkiln.ir import build
+from nnkiln.ir.graph import Value
+from nnkiln.ir.types import i64
+
+# Up to this many taps are separate terms, which fuse into one pass over the result.
+_MAX_UNROLLED_TAPS = 4
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`weight` is a function of the distance, and zero from `radius` on."""
+
+    radius: int
+    weight: Callable[[Value], Value]
+
+
+LINEAR = Filter(1, lambda distance: build.clamp(1 - distance, 0))
+
+
+def cubic(a: float) -> Filter:
+    """Keys' cubic convolution, whose slope at distance 1 is `a`."""
+
+    def weight(d: Value) -> Value:
+        near = ((a + 2) * d - (a + 3)) * d * d + 1
+        far = (((d - 5) * d + 8) * d - 4) * a
+        return build.where(d <= 1, near, build.where(d < 2, far, 0))
+
+    return Filter(2, weight)
+
+
+def interpolate(
+    x: Value,
+    axis: int,
+    positions: Value,
+    filter: Filter = LINEAR,
+    *,
+    stretch: Value | None = None,
+    exclude_outside: bool = False,
+) -> Value:
+    """The samples of `axis`, which is not negative, at a float vector of `positions`.
+
+    A scalar `stretch` of 1 or more widens the filter, against aliasing. `exclude_outside` drops
+    the taps beyond the edges and gives their weight to the others.
+    """
+    reach: Size = filter.radius
+    if stretch is not None:
+        reach = build.measure(build.apply("ceil", stretch * filter.radius))
+    offsets = build.expand_dims(build.iota(2 * reach, positions.dtype) - (reach - 1), 1)
+    taps = build.apply("floor", positions) + offsets
+    distances = build.apply("abs", taps - positions)
+    weights = filter.weight(distances if stretch is None else distances / stretch)
+    if exclude_outside:
+        weights = build.where((taps >= 0) & (taps < x.shape[axis]), weights, 0)
+    if exclude_outside or stretch is not None:
+        weights = weights / build.reduce("add", weights, [0])
+    trailing = [1] * (x.rank - axis - 1)
+    weights = build.reshape(build.cast(weights, x.dtype), (*weights.shape, *trailing))
+    return _weighted_sum(x, axis, build.cast(taps, i64), weights)
+
+
+def _weighted_sum(x: Value, axis: int, taps: Value, weights: Value) -> Value:
+    count = taps.shape[0]
+    if not isinstance(count, int) or not 0 < count <= _MAX_UNROLLED_TAPS:
+        return build.reduce("add", build.gather(x, taps, axis) * weights, [axis])
+
+    def row(table: Value, index: int) -> Value:
+        return build.squeeze(build.slice_axis(table, 0, index, 1), 0)
+
+    first, *rest = (build.gather(x, row(taps, i), axis) * row(weights, i) for i in range(count))
+    return sum(rest, first)

@@ -1,0 +1,203 @@
+"""Resize and Upsample, one axis at a time. Coordinates are float64, so that ties are exact."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.dims import Size
+from nnkiln.frontends.common import resize
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.onnx.operands import channels_first, channels_last, elements, widen
+from nnkiln.frontends.onnx.ops.slicing import distinct_axes
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.ir import build
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import f32, f64, i64
+
+_MAPPINGS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+# A scale with a denominator this small multiplies any realistic size exactly in float32.
+_EXACT_DENOMINATOR = 64
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One axis goes from `old` to `new` elements, at a scale of `over` / `under`."""
+
+    old: Size
+    new: Size
+    over: Value
+    under: Value
+
+    @property
+    def is_unchanged(self) -> bool:
+        if self.over.constant is None or self.under.constant is None:
+            return self.old == self.new and self.over is self.under
+        return self.old == self.new and bool(self.over.constant == self.under.constant)
+
+
+@dataclass(frozen=True)
+class _Method:
+    """`filter` is None for the nearest element, which `rounding` then picks."""
+
+    mapping: str
+    filter: resize.Filter | None
+    rounding: str
+    antialias: bool = False
+    exclude_outside: bool = False
+    outside: float = 0.0
+
+
+def _real(size: Size | float) -> Value:
+    return build.constant(size, f64)
+
+
+def _by_scale(old: Size, scale: Value) -> _Axis:
+    fixed = scale.constant
+    require(fixed is None or bool(0 < fixed < np.inf), f"a scale must be positive, not {fixed}")
+    if fixed is not None and float(fixed * _EXACT_DENOMINATOR).is_integer():
+        new = old * int(fixed * _EXACT_DENOMINATOR) // _EXACT_DENOMINATOR
+    else:
+        new = build.measure(scale * old)
+    return _Axis(old, new, build.cast(scale, f64), _real(1))
+
+
+def _by_sizes(olds: list[Size], sizes: list[Value], policy: str) -> list[_Axis]:
+    pairs = list(zip(olds, map(build.measure, sizes), strict=True))
+    if policy == "stretch":
+        one = _real(1)
+        return [
+            _Axis(old, new, *((one, one) if old == new else (_real(new), _real(old))))
+            for old, new in pairs
+        ]
+    pick = functools.partial(build.apply, "min" if policy == "not_larger" else "max")
+    scale = functools.reduce(pick, (_real(new) / _real(old) for old, new in pairs))
+    return [_Axis(old, build.measure(scale * old + 0.5), scale, _real(1)) for old in olds]
+
+
+def _positions(axis: _Axis, mapping: str, crop: tuple[Value, Value] | None) -> Value:
+    """Where each output element lies in the input."""
+    index, old, new = build.iota(axis.new, f64), _real(axis.old), _real(axis.new)
+    if crop is not None:
+        start, end = crop
+        along = start * (old - 1) + index * (end - start) * (old - 1) / (new - 1)
+        return build.where(new > 1, along, (start + end) * 0.5 * (old - 1))
+    if mapping == "align_corners":
+        return build.where(new > 1, index * (old - 1) / (new - 1), 0)
+    if mapping == "asymmetric":
+        return index * axis.under / axis.over
+    centres = (index + 0.5) * axis.under / axis.over
+    if mapping == "tf_half_pixel_for_nn":
+        return build.where(build.apply("equal", axis.over, axis.under), index, centres)
+    if mapping == "pytorch_half_pixel":
+        return build.where(new > 1, centres - 0.5, 0)
+    if mapping == "half_pixel_symmetric":
+        return centres - 0.5 + (old - new * axis.under / axis.over) / 2
+    return centres - 0.5
+
+
+def _nearest(positions: Value, axis: _Axis, rounding: str) -> Value:
+    if rounding == "round_prefer_floor":
+        return build.apply("ceil", positions - 0.5)
+    if rounding == "round_prefer_ceil":
+        return build.apply("floor", positions + 0.5)
+    if rounding == "by_direction":
+        down, up = build.apply("floor", positions), build.apply("ceil", positions)
+        return build.where(axis.over < axis.under, up, down)
+    return build.apply(rounding, positions)
+
+
+def _resample(x: Value, index: int, axis: _Axis, method: _Method, positions: Value) -> Value:
+    if method.filter is None:
+        return build.gather(x, build.cast(_nearest(positions, axis, method.rounding), i64), index)
+    stretch = build.clamp(axis.under / axis.over, 1) if method.antialias else None
+    return resize.interpolate(
+        x, index, positions, method.filter, stretch=stretch, exclude_outside=method.exclude_outside
+    )
+
+
+def _resized(
+    source: Value, axes: dict[int, _Axis], method: _Method, crops: dict[int, tuple[Value, Value]]
+) -> Value:
+    axes = {i: axis for i, axis in axes.items() if i in crops or not axis.is_unchanged}
+    if not axes:
+        return source
+    x = source
+    if method.filter is not None:
+        x = widen(x) if x.dtype.kind == "f" else build.cast(x, f32 if x.dtype.itemsize < 4 else f64)
+    is_image = min(axes) >= 2  # then it takes the layout of the convolutions around it
+    x = channels_last(x) if is_image else x
+    outside = None
+    for stated, axis in axes.items():
+        index, positions = stated - is_image, _positions(axis, method.mapping, crops.get(stated))
+        x = _resample(x, index, axis, method, positions)
+        if stated in crops:
+            beyond = (positions < 0) | (positions > axis.old - 1)
+            beyond = build.reshape(beyond, (axis.new, *[1] * (x.rank - index - 1)))
+            outside = beyond if outside is None else outside | beyond
+    if outside is not None:
+        x = build.where(outside, build.cast(build.constant(method.outside, f32), x.dtype), x)
+    if x.dtype.kind != source.dtype.kind:
+        x = build.apply("round_even", x)
+    return build.cast(channels_first(x) if is_image else x, source.dtype)
+
+
+def _one_for_each(name: str, vector: Value, count: int) -> list[Value]:
+    values = elements(vector)
+    require(len(values) == count, f"{name} must have {count} elements, not {len(values)}")
+    return values
+
+
+@lowering("Upsample", "Resize")
+def upsample(node: OnnxNode) -> Value:
+    x = node.input(0)
+    scales = (
+        build.constant(np.array(node.reals("scales"), f32)) if node.opset < 9 else node.input(1)
+    )
+    axes = map(_by_scale, x.shape, _one_for_each("scales", scales, x.rank))
+    linear = node.choice("mode", "nearest", "linear", "bilinear") != "nearest"
+    method = _Method("asymmetric", resize.LINEAR if linear else None, "by_direction")
+    return _resized(x, dict(enumerate(axes)), method, {})
+
+
+@lowering("Resize", since=11)
+def resize_(node: OnnxNode) -> Value:
+    x = node.input(0)
+    given = (node.optional(index) for index in (1, 2, 3))
+    roi, scales, sizes = (None if v is None or v.type.size == 0 else v for v in given)
+    indices = distinct_axes(node.integers("axes", ()) or None, x.rank, x.rank)
+    olds, count = [x.shape[index] for index in indices], len(indices)
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    require((scales is None) != (sizes is None), "it needs either scales or sizes")
+    if scales is not None:
+        axes = list(map(_by_scale, olds, _one_for_each("scales", scales, count)))
+    elif sizes is not None:
+        axes = _by_sizes(olds, _one_for_each("sizes", sizes, count), policy)
+    cubic = resize.cubic(node.real("cubic_coeff_a", -0.75))
+    filters = {"nearest": None, "linear": resize.LINEAR, "cubic": cubic}
+    method = _Method(
+        node.choice("coordinate_transformation_mode", *_MAPPINGS),
+        filters[node.choice("mode", *filters)],
+        node.choice("nearest_mode", *_ROUNDINGS),
+        node.flag("antialias"),
+        node.flag("exclude_outside"),
+        node.real("extrapolation_value", 0.0),
+    )
+    crops = {}
+    if method.mapping == "tf_crop_and_resize":
+        whole = build.constant(np.repeat([0.0, 1.0], count))
+        ends = _one_for_each("roi", whole if roi is None else build.cast(roi, f64), 2 * count)
+        crops = {index: (ends[i], ends[count + i]) for i, index in enumerate(indices)}
+    return _resized(x, dict(zip(indices, axes, strict=True)), method, crops)
