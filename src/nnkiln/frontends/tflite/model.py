@@ -24,6 +24,7 @@ class TensorSpec:
     quant: Quant | None = None
     data: Array | None = None
     is_variable: bool = False
+    is_complex: bool = False
     unsupported: str | None = None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from nnkiln.errors import InvalidModel
-from nnkiln.frontends.tflite import options
+from nnkiln.frontends.tflite import options, sparse
 from nnkiln.frontends.tflite.lowerings.tensors import Quant
 from nnkiln.frontends.tflite.model import Model, Operator, Signature, Subgraph, TensorSpec
 from nnkiln.ir import types
@@ -23,6 +23,7 @@ SCHEMA_VERSION = 3
 
 _DTYPES: dict[str, DType] = {
     "BOOL": types.boolean,
+    "COMPLEX64": types.u64,  # see `lowerings.spectra`
     "FLOAT16": types.f16,
     "FLOAT32": types.f32,
     "FLOAT64": types.f64,
@@ -197,8 +198,6 @@ class _Parser:
         unsupported = None
         if type_name not in _DTYPES or (type_name == "INT4" and not is_constant):
             unsupported = f"has the type {type_name}"
-        elif tensor.Sparsity() is not None:
-            unsupported = "is sparse"
         elif parameters is not None and parameters.DetailsType():
             unsupported = "has custom or blockwise quantisation"
         if unsupported:
@@ -206,11 +205,42 @@ class _Parser:
 
         data = None
         if raw is not None and is_constant:
-            data = _unpack_int4(raw, shape) if type_name == "INT4" else _view(raw, dtype, shape)
+            if (sparsity := tensor.Sparsity()) is not None:
+                data = self._dense(
+                    _view(raw, dtype, (raw.size // dtype.itemsize,)), shape, sparsity
+                )
+            else:
+                data = _unpack_int4(raw, shape) if type_name == "INT4" else _view(raw, dtype, shape)
         quant = None
         if parameters is not None and dtype.kind in "iu":
             quant = self._quant(parameters, dtype, shape)
-        return TensorSpec(name, dtype, shape, signature, quant, data, tensor.IsVariable())
+        is_complex = type_name == "COMPLEX64"
+        return TensorSpec(
+            name, dtype, shape, signature, quant, data, tensor.IsVariable(), is_complex
+        )
+
+    def _dense(self, values: Array, shape: tuple[int, ...], sparsity: Any) -> Array:
+        self._spend(values.nbytes)
+        levels = []
+        for axis in self._tables(sparsity.DimMetadata, sparsity.DimMetadataLength()):
+            if axis.Format() == tflite.DimensionType.DENSE:
+                levels.append(sparse.Level(axis.DenseSize()))
+            else:
+                segments = self._index_vector(axis.ArraySegmentsType(), axis.ArraySegments())
+                indices = self._index_vector(axis.ArrayIndicesType(), axis.ArrayIndices())
+                levels.append(sparse.Level(0, segments, indices))
+        order = self._vector(sparsity.TraversalOrderAsNumpy())
+        require(len(order) <= 2 * MAX_RANK, f"it has {len(order)} sparse axes")
+        return sparse.densify(
+            values, shape, order, self._vector(sparsity.BlockMapAsNumpy()), levels
+        )
+
+    def _index_vector(self, code: int, table: Any) -> Array:
+        kind = options.enum_names(tflite.SparseIndexVector).get(code, "NONE")
+        require(kind != "NONE" and table is not None, "a sparse axis has no indices")
+        vector = getattr(tflite, kind)()
+        vector.Init(table.Bytes, table.Pos)
+        return np.array(self._vector(vector.ValuesAsNumpy()), types.i64)
 
     def _quant(self, parameters: Any, dtype: DType, shape: tuple[int, ...]) -> Quant | None:
         scales, zero_points = parameters.ScaleAsNumpy(), parameters.ZeroPointAsNumpy()

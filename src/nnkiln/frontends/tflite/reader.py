@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from nnkiln import dims
-from nnkiln.errors import InvalidInput
+from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.frontends.tflite.lowerings.registry import ROUNDINGS
 from nnkiln.frontends.tflite.model import Signature, TensorSpec
 from nnkiln.frontends.tflite.parsing import parse
 from nnkiln.frontends.tflite.state import Variables
 from nnkiln.frontends.tflite.translation import Translator, initial_state
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
@@ -54,7 +55,8 @@ class TfliteReader:
     def translate(self, inputs: Sequence[Value]) -> Sequence[Value]:
         count = len(self._entry.inputs)
         translator = Translator(self._model, self._variables, self._rounding, inputs[count:])
-        return [*translator.enter(self._entry, inputs[:count]), *translator.state]
+        outputs = translator.enter(self._entry, inputs[:count])
+        return [*outputs, *map(_shaped_like, inputs[count:], translator.state)]
 
     def _entry_point(self, name: str | None) -> Signature:
         if name is None:
@@ -73,6 +75,17 @@ class TfliteReader:
         return entry
 
 
+def _shaped_like(before: Value, after: Value) -> Value:
+    """A variable's next content. Sizes that only a run can tell are checked then."""
+    alike = (before.dtype, before.rank) == (after.dtype, after.rank) and all(
+        new == old or not isinstance(new, int)
+        for old, new in zip(before.shape, after.shape, strict=True)
+    )
+    if not alike:
+        raise Unsupported(f"a variable of {before.type} is assigned {after.type}")
+    return build.reshape(after, before.shape)
+
+
 def _named(tensors: Sequence[TensorSpec], indices: Sequence[int]) -> dict[str, int]:
     """TFLite goes by position, so names may be missing or repeated."""
     named: dict[str, int] = {}
@@ -85,6 +98,8 @@ def _named(tensors: Sequence[TensorSpec], indices: Sequence[int]) -> dict[str, i
 
 
 def _port(name: str, tensor: TensorSpec) -> Port:
+    if tensor.is_complex or tensor.unsupported:
+        raise Unsupported(f"the input or output {name!r} {tensor.unsupported or 'is complex'}")
     shape = tuple(
         dims.size_of(dims.Dim(f"{name}_{axis}" if axis else "batch")) if mark == -1 else size
         for axis, (size, mark) in enumerate(zip(tensor.shape, tensor.signature, strict=True))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.frontends.tflite.lowerings import LOWERINGS
 from nnkiln.frontends.tflite.lowerings.registry import Operation
+from nnkiln.frontends.tflite.lowerings.spectra import COMPLEX_OPERATORS
 from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
 from nnkiln.frontends.tflite.model import Model, Operator, Signature, Subgraph, TensorSpec
 from nnkiln.frontends.tflite.state import Variables
@@ -105,7 +108,7 @@ class Translator:
     def _node(self, origin: str, op: Operator, values: dict[int, Value]) -> None:
         results: Sequence[Value] | None = None
         try:
-            with current().at(origin):
+            with current().at(origin), np.errstate(all="ignore"):
                 results = self._lower(op, values)
         except Unsupported as error:
             self._refusals[origin] = "; ".join(error.reasons)
@@ -133,9 +136,11 @@ class Translator:
         if ignored := sorted(op.stated - lowering.options):
             listed = ", ".join(f"{name}={op.options[name]}" for name in ignored)
             raise Unsupported(f"the option {listed} is not implemented")
-        for spec in map(self._spec, op.outputs):
+        for spec in (self._spec(i) for i in (*op.inputs, *op.outputs) if i is not None):
             if spec.unsupported:
                 raise Unsupported(f"tensor {spec.name!r} {spec.unsupported}")
+            if spec.is_complex and op.name not in COMPLEX_OPERATORS:
+                raise Unsupported("it is not implemented for complex numbers")
         inputs = [
             None if index is None else Tensor.of(self._read(index, values), self._spec(index).quant)
             for index in op.inputs

@@ -4,33 +4,31 @@ A lowering sees tensors with their quantisation and plain options, never a file.
 equal those of the reference kernels bit for bit.
 """
 
-from nnkiln.frontends.tflite.lowerings import (
+from nnkiln.frontends.tflite.lowerings import (  # noqa: F401 - importing a family registers it
     activations,
     arithmetic,
+    comparisons,
+    control,
     conversions,
     convolutions,
     dense,
+    gathers,
     joining,
+    layouts,
+    lstm,
+    normalisations,
     padding,
     pools,
+    recurrent,
     reductions,
+    resizing,
     shapes,
+    slices,
     softmax,
+    sources,
+    spectra,
+    unary,
 )
 from nnkiln.frontends.tflite.lowerings.registry import LOWERINGS
 
-FAMILIES = (
-    activations,
-    arithmetic,
-    conversions,
-    convolutions,
-    dense,
-    joining,
-    padding,
-    pools,
-    reductions,
-    shapes,
-    softmax,
-)
-
-__all__ = ["FAMILIES", "LOWERINGS"]
+__all__ = ["LOWERINGS"]

@@ -2,11 +2,33 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
+from nnkiln.frontends.common import activations
+from nnkiln.frontends.common.fixed_point import WORD16, WORD32, shift_right
+from nnkiln.frontends.tflite.lowerings import tables
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
-from nnkiln.frontends.tflite.lowerings.requantising import activate, requantise, stored_range
-from nnkiln.frontends.tflite.lowerings.tensors import Tensor
+from nnkiln.frontends.tflite.lowerings.requantising import (
+    activate,
+    multipliers,
+    requantise,
+    saturate,
+    scaled,
+    short_multipliers,
+    stored_range,
+)
+from nnkiln.frontends.tflite.lowerings.tensors import (
+    Element,
+    Tensor,
+    require_same_type,
+    unsupported_types,
+)
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import i8, i16, i32
 
 
 @lowering("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
@@ -16,3 +38,102 @@ def relu(op: Operation, x: Tensor) -> Value:
     if x.same_scale(op.output):
         return build.clamp(x.value, *stored_range(op.output, op.name))
     return requantise(x.centred(), float(x.scale32 / op.output.scale32), op.output, op.name)
+
+
+@lowering("LEAKY_RELU")
+def leaky_relu(op: Operation, x: Tensor, *, alpha: float = 0.0) -> Value:
+    if x.is_float:
+        return activations.leaky_relu(x.value, alpha)
+
+    def on_stored(x: Tensor) -> Value:
+        slope = x.scale32 * np.float32(alpha) / op.output.scale32
+        steps = x.centred()
+        below = scaled(steps if alpha >= 0 else -steps, abs(float(slope)))
+        above = scaled(steps, float(x.scale32 / op.output.scale32))
+        return saturate(build.where(steps < 0, below, above), op.output)
+
+    return tables.tabulated(on_stored, x)
+
+
+@lowering("PRELU")
+def prelu(op: Operation, x: Tensor, alpha: Tensor) -> Value:
+    if x.is_float:
+        return activations.leaky_relu(x.value, alpha.value)
+    if op.micro:
+        identity, slope = x.scale / op.output.scale, x.scale * alpha.scale / op.output.scale
+    else:
+        identity = float(x.scale32 / op.output.scale32)
+        slope = float(x.scale32 * alpha.scale32 / op.output.scale32)
+    steps = x.centred()
+    result = build.where(steps < 0, scaled(steps * alpha.centred(), slope), scaled(steps, identity))
+    return saturate(result, op.output)
+
+
+@lowering("ELU")
+def elu(op: Operation, x: Tensor) -> Value:
+    if x.is_float:
+        return activations.elu(x.value)
+    return tables.sampled(activations.elu, x, op.output)
+
+
+@lowering("GELU")
+def gelu(op: Operation, x: Tensor, *, approximate: bool = False) -> Value:
+    def function(real: Value) -> Value:
+        return activations.gelu(real, approximate=approximate)
+
+    return function(x.value) if x.is_float else tables.sampled(function, x, op.output)
+
+
+@lowering("HARD_SWISH")
+def hard_swish(op: Operation, x: Tensor) -> Value:
+    if x.is_float:
+        return activations.hard_swish(x.value)
+    if x.dtype.itemsize > 1:
+        raise unsupported_types(x)
+    return tables.tabulated(lambda x: _hard_swish_8(x, op.output), x)
+
+
+def _hard_swish_8(x: Tensor, output: Element) -> Value:
+    """In 16-bit words: x on the output's scale, times x / 3 clamped and moved to [0, 1]."""
+    fine, fine_scale = x.centred() << 7, x.scale32 / 128
+    to_output, output_shift = map(int, short_multipliers(float(fine_scale / output.scale32)))
+    to_third, third_shift = map(int, short_multipliers(float(fine_scale / np.float32(3 / 2**15))))
+    require(output_shift >= 15, "the output's scale is too fine for the input's")
+    if third_shift < 15:
+        third = WORD16.multiply(WORD16.shift_left(fine, 14 - third_shift), to_third)
+        third = WORD16.shift_left(third, 1)
+    else:
+        third = shift_right(WORD16.multiply(fine, to_third), third_shift - 15)
+    product = ((third + 2**15) >> 1) * WORD16.multiply(fine, to_output) / 2**15
+    return saturate(shift_right(product, output_shift - 15), output)
+
+
+@lowering("LOGISTIC", "TANH")
+def logistic_or_tanh(op: Operation, x: Tensor) -> Value:
+    require_same_type(x, op.output)
+    name: tables.Sigmoidal = "tanh" if op.name == "TANH" else "logistic"
+
+    def function(real: Value) -> Value:
+        return build.apply("tanh" if name == "tanh" else "sigmoid", real)
+
+    if x.is_float:
+        return function(x.value)
+    if x.dtype == i16:
+        wide = build.cast(x.value, i32)
+        return build.cast(tables.interpolated_sigmoidal(name, wide, x.scale), i16)
+    if op.micro and x.dtype == i8:
+        return tables.tabulated(lambda x: _sigmoidal_micro(name, x), x)
+    return tables.sampled(function, x, op.output)
+
+
+def _sigmoidal_micro(name: tables.Sigmoidal, x: Tensor) -> Value:
+    """TFLite Micro computes in Q4 where LiteRT samples the real function."""
+    scale = x.scale * 2**27
+    radius = math.floor(15 * 2.0 ** (int(multipliers(scale)[1]) - 4))
+    steps = x.centred()
+    if name == "tanh":
+        result = shift_right(WORD32.tanh(scaled(steps, scale), 4), 24)
+    else:
+        result = shift_right(WORD32.logistic(scaled(steps, scale), 4), 23) - 128
+    result = build.where(steps <= -radius, -128, build.where(steps >= radius, 127, result))
+    return build.cast(build.clamp(result, -128, 127), i8)

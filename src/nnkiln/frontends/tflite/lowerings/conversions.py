@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnkiln.frontends.tflite.lowerings import requantising
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
 from nnkiln.frontends.tflite.lowerings.tensors import Tensor, unsupported_types
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
 from nnkiln.ir.types import extremes
 
 
@@ -40,3 +43,23 @@ def bitcast(op: Operation, x: Tensor) -> Value:
     if x.dtype.itemsize != op.output.dtype.itemsize:
         raise unsupported_types(x, op.output)
     return build.bitcast(x.value, op.output.dtype)
+
+
+@lowering("DENSIFY")
+def densify(op: Operation, x: Tensor) -> Value:
+    """Sparse constants are made dense as they are read."""
+    return x.value
+
+
+@lowering("FAKE_QUANT")
+def fake_quant(
+    op: Operation, x: Tensor, *, min: float = 0.0, max: float = 0.0, num_bits: int = 0
+) -> Value:
+    """Rounds to a grid between about `min` and `max`, which is moved so that it holds zero."""
+    require(2 <= num_bits <= 16 and min < max, f"no grid of {num_bits} bits spans [{min}, {max}]")
+    top = np.float32(2**num_bits - 1)
+    scale = (np.float32(max) - np.float32(min)) / top
+    zero = np.float32(requantising.round_away(float(np.clip(-np.float32(min) / scale, 0, top))))
+    low, high = float(-zero * scale), float((top - zero) * scale)
+    steps = (build.clamp(x.value, low, high) - low) * float(1 / scale)
+    return build.apply("round_away", steps) * float(scale) + low

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.frontends.common.convolution import conv_transpose
 from nnkiln.frontends.reader import static_size
-from nnkiln.frontends.tflite.lowerings.products import Product, Weights, accumulate, flat
+from nnkiln.frontends.tflite.lowerings import hybrid
+from nnkiln.frontends.tflite.lowerings.operands import sizes_of
+from nnkiln.frontends.tflite.lowerings.products import (
+    Product,
+    Weights,
+    accumulate,
+    flat,
+    transposed,
+)
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
 from nnkiln.frontends.tflite.lowerings.requantising import activate, requantise
-from nnkiln.frontends.tflite.lowerings.tensors import Tensor, unsupported_types
+from nnkiln.frontends.tflite.lowerings.tensors import Quant, Tensor, unsupported_types
 from nnkiln.frontends.tflite.lowerings.windows import Window
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import u8
+from nnkiln.ir.types import i16, i64, u8
 
 
 def _sliding(window: Window, groups: int) -> Product:
@@ -50,7 +63,15 @@ def conv_2d(
     rule = f"the input's {channels} channels do not divide into the filter's groups of {per_group}"
     require(per_group > 0 and channels % per_group == 0, rule)
     product = _sliding(window, channels // per_group)
-    return _convolve(op, product, x, weights, 0, _outputs_last, bias, activation)
+    if weights.is_float:
+        return activate(product(x, _outputs_last(weights.value), flat(bias)), activation)
+    if x.is_float:
+        scaled = hybrid.weights_of(weights, 0, _outputs_last)
+        asymmetric = channels != per_group or np.unique(scaled.scales).size > 1
+        return activate(
+            hybrid.convolve(product, x.value, scaled, flat(bias), asymmetric), activation
+        )
+    return _quantised(op, product, x, Weights.of(weights, 0, _outputs_last), bias, activation)
 
 
 @lowering("DEPTHWISE_CONV_2D")
@@ -68,23 +89,124 @@ def depthwise_conv_2d(
     x.require_rank(4, "the input")
     weights.require_rank(4, "the filter")
     product = _sliding(window, static_size(x.shape[3]))
-    return _convolve(op, product, x, weights, 3, _depthwise_layout, bias, activation)
+    if weights.is_float:
+        return activate(product(x, _depthwise_layout(weights.value), flat(bias)), activation)
+    if x.is_float:
+        scaled = hybrid.weights_of(weights, 3, _depthwise_layout)
+        return activate(hybrid.convolve(product, x.value, scaled, flat(bias), True), activation)
+    return _quantised(op, product, x, Weights.of(weights, 3, _depthwise_layout), bias, activation)
 
 
-def _convolve(
+def _quantised(
     op: Operation,
     product: Product,
     x: Tensor,
-    weights: Tensor,
-    channel_axis: int,
-    arrange: Callable[[Value], Value],
+    weights: Weights,
     bias: Tensor | None,
     activation: str,
 ) -> Value:
-    if weights.is_float:
-        return activate(product(x, arrange(weights.value), flat(bias)), activation)
-    if x.is_float:
+    ratio = weights.ratio32(x, op.output) if x.dtype == u8 else weights.ratio(x, op.output)
+    return requantise(accumulate(product, x, weights, flat(bias)), ratio, op.output, activation)
+
+
+@lowering("CONV_3D")
+def conv_3d(
+    op: Operation,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    window: Window,
+    activation: str = "NONE",
+) -> Value:
+    if not (x.is_float and weights.is_float):
         raise unsupported_types(x, weights)
-    centred = Weights.of(weights, channel_axis, arrange)
+    return activate(_sliding(window, 1)(x, weights.value, flat(bias)), activation)
+
+
+def _spreading(window: Window, space: Sequence[Size]) -> Product:
+    """The transpose of the convolution whose input has the sizes `space`."""
+
+    def product(x: Tensor, weights: Value, bias: Value | None) -> Value:
+        before = [amount for amount, _ in window.amounts(space, weights.shape[:-2])]
+        spread = conv_transpose(
+            x.value,
+            weights,
+            strides=window.strides,
+            dilations=window.dilations,
+            before=before,
+            output=space,
+        )
+        return spread if bias is None else spread + bias
+
+    return product
+
+
+@lowering("TRANSPOSE_CONV")
+def transpose_conv(
+    op: Operation,
+    shape: Tensor,
+    weights: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    window: Window,
+    activation: str = "NONE",
+) -> Value:
+    """The batch is the input's, whatever `shape` says."""
+    x.require_rank(4, "the input")
+    weights.require_rank(4, "the filter")
+    product = _spreading(window, sizes_of(shape)[1:-1])
+    if weights.is_float:
+        return activate(product(x, _outputs_last(weights.value), flat(bias)), activation)
+    if x.is_float:
+        scaled = hybrid.weights_of(weights, 0, _outputs_last)
+        return activate(hybrid.convolve(product, x.value, scaled, flat(bias), True), activation)
+    centred = Weights.of(weights, 0, _outputs_last)
     ratio = centred.ratio32(x, op.output) if x.dtype == u8 else centred.ratio(x, op.output)
-    return requantise(accumulate(product, x, centred, flat(bias)), ratio, op.output, activation)
+    offset = flat(bias)
+    if x.dtype == i16 and offset is None:
+        offset = build.full(weights.shape[:1], 0, i64)
+    # Each output meets its own share of the taps, so the zero point cannot move into the bias.
+    steps = Tensor.of(build.cast(x.centred(), i16), Quant(x.parameters.scales, np.zeros(1, i64)))
+    return requantise(accumulate(product, steps, centred, offset), ratio, op.output, activation)
+
+
+@lowering("CONV_3D_TRANSPOSE")
+def conv_3d_transpose(
+    op: Operation,
+    shape: Tensor,
+    weights: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    window: Window,
+    activation: str = "NONE",
+) -> Value:
+    if not (x.is_float and weights.is_float):
+        raise unsupported_types(x, weights)
+    x.require_rank(5, "the input")
+    product = _spreading(window, sizes_of(shape)[1:-1])
+    return activate(product(x, transposed(weights.value), flat(bias)), activation)
+
+
+@lowering("Convolution2DTransposeBias", is_custom=True)
+def mediapipe_transpose_conv(
+    op: Operation, x: Tensor, weights: Tensor, bias: Tensor, *, window: Window
+) -> Value:
+    """Like TRANSPOSE_CONV, but the output's size follows from the input's."""
+    if not (x.is_float and weights.is_float):
+        raise unsupported_types(x, weights)
+    x.require_rank(4, "the input")
+    weights.require_rank(4, "the filter")
+    require(min(window.strides) > 0, "strides must be positive")
+    before, space = [], []
+    for size, taps, stride in zip(x.shape[1:3], weights.shape[1:3], window.strides, strict=True):
+        cut = dims.maximum(taps - (size - 1) % stride - 1, 0) if window.padding == "SAME" else 0
+        before.append(cut // 2)
+        space.append(stride * (size - 1) + taps - cut)
+    filters = _outputs_last(weights.value)
+    spread = conv_transpose(
+        x.value, filters, strides=window.strides, dilations=(1, 1), before=before, output=space
+    )
+    return spread + bias.value

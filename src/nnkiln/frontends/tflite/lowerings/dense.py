@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.frontends.tflite.lowerings import requantising
-from nnkiln.frontends.tflite.lowerings.products import Weights, accumulate, flat
+from nnkiln.frontends.tflite.lowerings import hybrid, requantising
+from nnkiln.frontends.tflite.lowerings.products import (
+    Weights,
+    accumulate,
+    flat,
+    multiply,
+    transposed,
+)
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
-from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, f64, i32, i64
-
-
-def multiply(x: Tensor, weights: Value, bias: Value | None) -> Value:
-    return build.matmul(x.value, weights, bias)
-
-
-def transposed(weights: Value) -> Value:
-    return build.move_axis(weights, -2, -1)
+from nnkiln.ir.op import require
+from nnkiln.ir.types import Array, f32, f64, i16, i32, i64
 
 
 @lowering("FULLY_CONNECTED")
@@ -35,16 +34,52 @@ def fully_connected(
     weights.require_rank(2, "the weights")
     if not keep_num_dims:
         x = x.holding(build.reshape(x.value, [-1, weights.shape[1]]))
-    if weights.is_float:
-        return requantising.activate(multiply(x, transposed(weights.value), flat(bias)), activation)
     if x.is_float:
-        raise unsupported_types(x, weights)
+        result = hybrid.linear(x.value, weights, flat(bias), asymmetric_quantize_inputs)
+        return requantising.activate(result, activation)
     centred = Weights.of(weights, 0, transposed)
     sums = accumulate(multiply, x, centred, flat(bias))
     if not op.micro:
         return _rounded_once(sums, centred.ratio(x, op.output), op.output, activation)
     ratio = centred.ratio32 if weights.parameters.axis is None else centred.ratio
     return requantising.requantise(sums, ratio(x, op.output), op.output, activation)
+
+
+@lowering("BATCH_MATMUL")
+def batch_matmul(
+    op: Operation,
+    x: Tensor,
+    y: Tensor,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
+    require(min(x.rank, y.rank) >= 2, f"cannot multiply {x.value.type} by {y.value.type}")
+    left = x.holding(transposed(x.value)) if adj_x else x
+    right = y.holding(transposed(y.value)) if adj_y else y
+    if y.is_float:
+        return build.matmul(left.value, right.value)
+    if x.is_float:
+        weights = Weights(right.value, np.array([y.scale], f32))
+        return hybrid.matmul(left.value, weights, asymmetric_quantize_inputs)
+    if x.dtype == i16:
+        sums = build.matmul(build.cast(left.centred(), i64), build.cast(right.centred(), i64))
+    else:
+        sums = _centred_matmul(left, right)
+    if not op.output.is_quantised:
+        return build.cast(sums, op.output.dtype)
+    return requantising.requantise(sums, float(x.scale32 * y.scale32) / op.output.scale, op.output)
+
+
+def _centred_matmul(a: Tensor, b: Tensor) -> Value:
+    """(a − a₀)(b − b₀), with the product itself on the stored 8-bit values."""
+    sums = build.matmul(a.value, b.value)
+    if a.zero_point:
+        sums = sums - build.reduce("add", build.cast(b.value, i32), [-2], keep=True) * a.zero_point
+    if b.zero_point:
+        sums = sums - build.reduce("add", a.centred(), [-1], keep=True) * b.zero_point
+    return sums
 
 
 def _rounded_once(sums: Value, ratio: Array, output: Element, activation: str) -> Value:

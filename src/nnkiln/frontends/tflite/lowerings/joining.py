@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from nnkiln.dims import Size
 from nnkiln.errors import Unsupported
+from nnkiln.frontends.reader import static_sizes
+from nnkiln.frontends.tflite.lowerings.operands import integer
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
-from nnkiln.frontends.tflite.lowerings.requantising import saturate, tabulated
+from nnkiln.frontends.tflite.lowerings.requantising import saturate
+from nnkiln.frontends.tflite.lowerings.tables import tabulated
 from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, u8
 
 
@@ -28,3 +33,46 @@ def _on_scale_of(output: Element, part: Tensor) -> Value:
 @lowering("CONCATENATION")
 def concatenation(op: Operation, *parts: Tensor, axis: int = 0) -> Value:
     return build.concat([_on_scale_of(op.output, part) for part in parts], axis)
+
+
+@lowering("PACK")
+def pack(op: Operation, *parts: Tensor, values_count: int = 0, axis: int = 0) -> Value:
+    require(len(parts) == values_count, f"it has {len(parts)} inputs, not {values_count}")
+    return build.concat([build.expand_dims(part.value, axis) for part in parts], axis)
+
+
+def _pieces(x: Tensor, axis: int, sizes: list[Size]) -> list[Value]:
+    extent = x.shape[axis]
+    rule = f"pieces of {sizes} do not make up the {extent} elements of axis {axis}"
+    build.require_at_most(extent, sum(sizes), rule)
+    return [build.slice_axis(x.value, axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+
+
+def _require_outputs(op: Operation, count: int) -> None:
+    require(0 < count == len(op.outputs), f"it has {len(op.outputs)} outputs for {count} pieces")
+
+
+@lowering("UNPACK")
+def unpack(op: Operation, x: Tensor, *, num: int = 0, axis: int = 0) -> list[Value]:
+    _require_outputs(op, num)
+    axis = build.normalise_axis(axis, x.rank)
+    return [build.squeeze(piece, axis) for piece in _pieces(x, axis, [1] * num)]
+
+
+@lowering("SPLIT")
+def split(op: Operation, axis: Tensor, x: Tensor, *, num_splits: int = 0) -> list[Value]:
+    _require_outputs(op, num_splits)
+    along = build.normalise_axis(integer(axis), x.rank)
+    return _pieces(x, along, [x.shape[along] // num_splits] * num_splits)
+
+
+@lowering("SPLIT_V")
+def split_v(
+    op: Operation, x: Tensor, sizes: Tensor, axis: Tensor, *, num_splits: int = 0
+) -> list[Value]:
+    _require_outputs(op, num_splits)
+    along = build.normalise_axis(integer(axis), x.rank)
+    wanted = static_sizes(sizes.value)
+    if -1 in wanted:
+        wanted[wanted.index(-1)] = x.shape[along] - sum(wanted) - 1
+    return _pieces(x, along, wanted)

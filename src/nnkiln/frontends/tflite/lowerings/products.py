@@ -58,6 +58,14 @@ class Weights:
         return ratio
 
 
+def multiply(x: Tensor, weights: Value, bias: Value | None) -> Value:
+    return build.matmul(x.value, weights, bias)
+
+
+def transposed(weights: Value) -> Value:
+    return build.move_axis(weights, -2, -1)
+
+
 def flat(bias: Tensor | None) -> Value | None:
     return None if bias is None else build.reshape(bias.value, [-1])
 

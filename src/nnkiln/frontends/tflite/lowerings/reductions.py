@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnkiln import dims
 from nnkiln.dims import Size
-from nnkiln.frontends.reader import static_array
+from nnkiln.frontends.common import indexing
+from nnkiln.frontends.tflite.lowerings.operands import integer, integers, size_of
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
-from nnkiln.frontends.tflite.lowerings.requantising import multipliers, store_op
-from nnkiln.frontends.tflite.lowerings.tensors import Tensor
+from nnkiln.frontends.tflite.lowerings.requantising import multipliers, requantise, store_op
+from nnkiln.frontends.tflite.lowerings.tensors import Tensor, unsupported_types
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import i32, i64
 
 
 def _axes(x: Tensor, axes: Tensor) -> tuple[int, ...]:
-    listed = static_array(axes.value).ravel().tolist()
-    return build.normalise_axes(listed, x.rank) if x.rank else ()
+    return build.normalise_axes(integers(axes), x.rank) if x.rank else ()
 
 
 def _centred_sums(x: Tensor, axes: tuple[int, ...], count: Size, keep: bool) -> Value:
@@ -41,3 +45,86 @@ def mean(op: Operation, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> 
         store_op(op.output),
     )
     return build.cast(result, x.dtype)
+
+
+_COMBINES: dict[str, Combine] = {
+    "REDUCE_ALL": "min",
+    "REDUCE_ANY": "max",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "REDUCE_PROD": "mul",
+    "SUM": "add",
+}
+
+
+@lowering(*_COMBINES)
+def reduce(op: Operation, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Value:
+    combine, reduced = _COMBINES[op.name], _axes(x, axes)
+    if not x.is_quantised or combine in ("min", "max"):
+        return build.reduce(combine, x.value, reduced, keep=keep_dims)
+    if combine == "mul":
+        raise unsupported_types(x)
+    sums = _centred_sums(x, reduced, dims.product(x.shape[axis] for axis in reduced), keep_dims)
+    return requantise(sums, x.scale / op.output.scale, op.output)
+
+
+@lowering("ARG_MAX", "ARG_MIN")
+def arg_extreme(op: Operation, x: Tensor, axis: Tensor) -> Value:
+    position = build.arg_reduce("max" if op.name == "ARG_MAX" else "min", x.value, integer(axis))
+    return build.cast(position, op.output.dtype)
+
+
+@lowering("TOPK_V2")
+def top_k(op: Operation, x: Tensor, k: Tensor) -> list[Value]:
+    require(len(op.outputs) == 2, f"it must have two outputs, not {len(op.outputs)}")
+    values, positions = indexing.top_k(x.value, size_of(k))
+    return [values, build.cast(positions, op.outputs[1].dtype)]
+
+
+@lowering("CUMSUM")
+def cumsum(
+    op: Operation, x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    if x.is_quantised:
+        raise unsupported_types(x)
+    along = build.normalise_axis(integer(axis), x.rank)
+    terms = build.flip(x.value, along) if reverse else x.value
+    if exclusive:
+        delayed = build.pad(terms, [int(i == along) for i in range(x.rank)], [0] * x.rank)
+        terms = build.slice_axis(delayed, along, 0, x.shape[along])
+    sums = build.scan("add", terms, along)
+    return build.flip(sums, along) if reverse else sums
+
+
+_SEGMENT_COMBINES: dict[str, Combine] = {
+    "UNSORTED_SEGMENT_MAX": "max",
+    "UNSORTED_SEGMENT_MIN": "min",
+    "UNSORTED_SEGMENT_PROD": "mul",
+    "UNSORTED_SEGMENT_SUM": "add",
+}
+
+
+def _by_segment(combine: Combine, x: Tensor, segments: Tensor, count: Size) -> Value:
+    """Rows with a negative segment are left out."""
+    if x.is_quantised:
+        raise unsupported_types(x)
+    ids = indexing.flatten(build.cast(segments.value, i64))
+    ids = build.where(ids < 0, -1, build.check_index(build.clamp(ids, 0), count))
+    rest = x.shape[segments.rank :]
+    empty = identity_of(combine, x.dtype)
+    if x.is_float:  # an empty segment is finite
+        empty = np.nan_to_num(x.dtype.type(empty))
+    rows = build.reshape(x.value, (*ids.shape, *rest))
+    return build.scatter(build.full((count, *rest), empty, x.dtype), ids, rows, combine)
+
+
+@lowering(*_SEGMENT_COMBINES)
+def unsorted_segments(op: Operation, x: Tensor, segments: Tensor, count: Tensor) -> Value:
+    return _by_segment(_SEGMENT_COMBINES[op.name], x, segments, size_of(count))
+
+
+@lowering("SEGMENT_SUM")
+def segment_sum(op: Operation, x: Tensor, segments: Tensor) -> Value:
+    segments.require_rank(1, "the segments")
+    last = build.clamp(build.reduce("max", segments.value, [0]), -1)
+    return _by_segment("add", x, segments, build.measure(last + 1))

@@ -97,7 +97,7 @@ class Lowering:
                 may_be_omitted = "None" in parameter.annotation
                 require(may_be_omitted or None not in left, "one of its inputs is missing")
                 left = []
-            elif not left or left.pop(0) is None:
+            elif not left or (left.pop(0) is None and "None" not in parameter.annotation):
                 require(not required, f"its input {parameter.name!r} is missing")
         require(not left, f"it has {len(inputs)} inputs, which is {len(left)} too many")
 

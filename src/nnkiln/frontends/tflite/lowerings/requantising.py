@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
 from nnkiln.ir import build, ops
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import Array, extremes, f32, f64, i32, i64, u8
+from nnkiln.ir.types import Array, extremes, f32, f64, i32, i64
 
 # The fused activations that are a range of real numbers.
 RANGES: dict[str, tuple[float, float]] = {
@@ -80,13 +79,17 @@ def requantise(x: Value, scale: Array | float, output: Element, activation: str 
     return build.cast(result, output.dtype)
 
 
+def short_multipliers(scale: Array | float) -> tuple[Array, Array]:
+    """Each scale as a 15-bit multiplier and a right shift."""
+    multiplier, shift = (array.astype(i64) for array in multipliers(scale))
+    return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), shift - 16
+
+
 def scaled_wide(x: Value, scale: Array | float) -> Value:
     """int64 times a real constant, which is cut to 15 bits so that the product fits."""
-    multiplier, shift = (array.astype(i64) for array in multipliers(scale))
-    require(bool(np.all(shift > 16)), "a ratio of scales is too large")
-    reduced = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1)
-    half: Array = 1 << (shift - 17)
-    return (x * build.constant(reduced) + half) >> build.constant(shift - 16)
+    multiplier, shift = short_multipliers(scale)
+    require(bool(np.all(shift > 0)), "a ratio of scales is too large")
+    return (x * multiplier + build.constant(1 << (shift - 1))) >> shift
 
 
 def saturate(steps: Value, output: Element, activation: str = "NONE") -> Value:
@@ -109,12 +112,3 @@ def quantise(real: Value, output: Element) -> Value:
     scales, zero_points = output.parameters.aligned(real.rank)
     stored = build.apply("round_away", real / scales)
     return build.cast(stored + zero_points if zero_points.any() else stored, output.dtype)
-
-
-def tabulated(function: Callable[[Tensor], Value], x: Tensor) -> Value:
-    """An elementwise function; on 8-bit tensors, a table of it that is made while compiling."""
-    if x.dtype.itemsize > 1 or x.value.constant is not None:
-        return function(x)
-    table = function(x.holding(build.constant(np.arange(256, dtype=u8).view(x.dtype)))).constant
-    assert table is not None
-    return build.lookup(table, build.bitcast(x.value, u8))

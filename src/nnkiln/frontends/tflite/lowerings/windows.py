@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nnkiln import dims
 from nnkiln.dims import Size
-from nnkiln.ir import build
+from nnkiln.frontends.common.padding import pad_space, same_padding
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 
@@ -34,13 +33,9 @@ class Window:
             return [(0, 0)] * rank
         if self.padding != "SAME":
             return list(self.padding)
-        amounts = []
-        for size, count, stride, gap in zip(space, taps, self.strides, self.dilations, strict=True):
-            reach = (dims.ceil_div(size, stride) - 1) * stride + (count - 1) * gap + 1
-            total = dims.maximum(reach - size, 0)
-            amounts.append((total // 2, (total + 1) // 2))
-        return amounts
+        axes = zip(space, taps, self.strides, self.dilations, strict=True)
+        return [same_padding(*axis) for axis in axes]
 
     def padded(self, x: Value, taps: Sequence[Size], fill: float) -> Value:
         before, after = zip(*self.amounts(x.shape[1:-1], taps), strict=True)
-        return build.pad(x, (0, *before, 0), (0, *after, 0), fill)
+        return pad_space(x, before, after, fill)
