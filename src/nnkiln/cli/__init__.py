@@ -1,0 +1,30 @@
+"""The `nnkiln` command. Each subcommand has a module of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from nnkiln.cli.console import printable
+from nnkiln.errors import Error
+
+
+class _Group(click.Group):
+    """Turns what a user can correct into a message and exit status 1, with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(printable(str(error))) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}") from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nnkiln")
+def main() -> None:
+    """Compile ONNX and TFLite models to machine code, and run them."""

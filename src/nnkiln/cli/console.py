@@ -1,0 +1,52 @@
+"""What the commands print. Text from files is never read as markup or as terminal commands."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def note(text: str) -> None:
+    """For remarks beside the result, which must stay out of a pipe."""
+    click.echo(printable(text), err=True)
+
+
+def print_json(content: object) -> None:
+    click.echo(json.dumps(content, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that starts with ">" is that of a column of numbers, which is set to the right."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        numeric = heading.startswith(">")
+        table.add_column(
+            heading.removeprefix(">"),
+            justify="right" if numeric else "left",
+            overflow="fold",
+            no_wrap=numeric,
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # a pipe gets one line for each row
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
