@@ -6,8 +6,10 @@ from nnkiln.ir.ops.elementwise import (
     Cast,
     CheckIndex,
     Clamp,
+    Copy,
     Elementwise,
     Map,
+    Narrowed,
     Rescale,
     Select,
     Table,
@@ -20,7 +22,7 @@ from nnkiln.ir.ops.views import Broadcast, IndexMap, Reshape, Slice, Transpose, 
 
 __all__ = [
     "ArgReduce", "ArgSort", "Bitcast", "Broadcast", "Cast", "CheckIndex", "Clamp", "Concat",
-    "Constant", "Conv", "Elementwise", "Gather", "If", "IndexMap", "Iota", "Loop", "Map", "MatMul",
-    "Measure", "Nested", "Pad", "Product", "Reduce", "Rescale", "Reshape", "Scan", "Scatter",
-    "Select", "Sizes", "Slice", "Table", "Transpose", "Windows",
+    "Constant", "Conv", "Copy", "Elementwise", "Gather", "If", "IndexMap", "Iota", "Loop", "Map",
+    "MatMul", "Measure", "Narrowed", "Nested", "Pad", "Product", "Reduce", "Rescale", "Reshape",
+    "Scan", "Scatter", "Select", "Sizes", "Slice", "Table", "Transpose", "Windows",
 ]  # fmt: skip

@@ -1,0 +1,1 @@
+"""The kernel language, and the only code that knows LLVM."""

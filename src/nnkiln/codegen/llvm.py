@@ -1,0 +1,343 @@
+"""Spells the kernel language's instructions in LLVM IR, one function at a time.
+
+The text is written directly: building it from llvmlite's objects takes longer than compiling it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkiln.ir.types import DType, boolean, f16, i32, i64
+from nnkiln.targets import Target
+
+_FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
+# For signed integers, unsigned integers and floats.
+_OPCODES = {
+    "add": ("add", "add", "fadd"),
+    "sub": ("sub", "sub", "fsub"),
+    "mul": ("mul", "mul", "fmul"),
+    "div": ("sdiv", "udiv", "fdiv"),
+    "rem": ("srem", "urem", "frem"),
+    "and": ("and", "and", None),
+    "or": ("or", "or", None),
+    "xor": ("xor", "xor", None),
+    "<<": ("shl", "shl", None),
+    ">>": ("ashr", "lshr", None),
+}
+_COMPARISONS = {
+    "==": ("icmp eq", "icmp eq", "fcmp oeq"),
+    "!=": ("icmp ne", "icmp ne", "fcmp une"),
+    "<": ("icmp slt", "icmp ult", "fcmp olt"),
+    "<=": ("icmp sle", "icmp ule", "fcmp ole"),
+}
+_COLUMN = {"i": 0, "u": 1, "b": 1, "f": 2}
+
+
+class Register(NamedTuple):
+    """A typed operand. One lane is a scalar."""
+
+    dtype: DType
+    lanes: int
+    name: str
+
+    @property
+    def type(self) -> str:
+        return _type(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def _type(dtype: DType, lanes: int) -> str:
+    if dtype.kind == "f":
+        element = _FLOAT_NAMES[dtype.itemsize]
+    else:
+        element = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else _type(dtype, 1)
+    return element if lanes == 1 else f"v{lanes}{element}"
+
+
+def _number(value: Any, dtype: DType) -> str:
+    if dtype.kind == "b":
+        return "true" if value else "false"
+    if dtype.kind != "f":
+        half = 1 << (8 * dtype.itemsize - 1)
+        return str((int(value) + half) % (2 * half) - half)
+    with np.errstate(over="ignore"):
+        rounded = dtype.type(value)
+    if dtype == f16:
+        return f"0xH{rounded.view(np.uint16):04X}"
+    return "0x" + struct.pack(">d", rounded).hex()
+
+
+def constant(value: Any, dtype: DType, lanes: int = 1) -> Register:
+    """A number in every lane, or a list with a number for each lane."""
+    element = _type(dtype, 1)
+    if isinstance(value, list) and lanes > 1:
+        text = "<" + ", ".join(f"{element} {_number(item, dtype)}" for item in value) + ">"
+    else:
+        text = _number(value[0] if isinstance(value, list) else value, dtype)
+        text = text if lanes == 1 else f"splat ({element} {text})"
+    return Register(dtype, lanes, text)
+
+
+class Emitter:
+    """One function's instructions. Addresses are untyped; `offset` counts in bytes."""
+
+    def __init__(self, target: Target, parameters: Sequence[DType]) -> None:
+        self.target = target
+        self.parameters = [Register(dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
+        self.declarations: dict[str, str] = {}
+        self._stack: list[str] = []
+        self._lines: list[str] = []
+        self._computed: ChainMap[str, str] = ChainMap()
+        self._names = 0
+
+    def text(self, name: str, result: DType | None) -> str:
+        signature = f"@{name}({', '.join(map(str, self.parameters))})"
+        returns = "void" if result is None else _type(result, 1)
+        body = "\n".join([*self._stack, *self._lines])
+        end = "ret void" if result is None else "unreachable"
+        return f"define hidden {returns} {signature} nounwind {{\n{body}\n{end}\n}}"
+
+    def _name(self) -> str:
+        self._names += 1
+        return f"%v{self._names}"
+
+    def _effect(self, instruction: str) -> str:
+        name = self._name()
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def _pure(self, instruction: str) -> str:
+        """Reuses an equal instruction that is sure to have run."""
+        name = self._computed.get(instruction)
+        if name is None:
+            name = self._computed[instruction] = self._effect(instruction)
+        return name
+
+    # Arithmetic
+
+    def binary(self, operator: str, a: Register, b: Register) -> Register:
+        compares = operator in _COMPARISONS
+        opcode = (_COMPARISONS if compares else _OPCODES)[operator][_COLUMN[a.dtype.kind]]
+        assert opcode and (a.dtype, a.lanes) == (b.dtype, b.lanes), (operator, a, b)
+        name = self._pure(f"{opcode} {a}, {b.name}")
+        return Register(boolean if compares else a.dtype, a.lanes, name)
+
+    def select(self, condition: Register, a: Register, b: Register) -> Register:
+        return a._replace(name=self._pure(f"select {condition}, {a}, {b}"))
+
+    def convert(self, x: Register, dtype: DType) -> Register:
+        """Floats must be within an integer result's range."""
+        source, result = x.dtype, _type(dtype, x.lanes)
+        if x.type == result:
+            return x._replace(dtype=dtype)
+        widens = source.kind == "b" or source.itemsize < dtype.itemsize
+        if source.kind == dtype.kind == "f":
+            opcode = "fpext" if widens else "fptrunc"
+        elif source.kind == "f":
+            opcode = "fptosi" if dtype.kind == "i" else "fptoui"
+        elif dtype.kind == "f":
+            opcode = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            opcode = "trunc" if not widens else "sext" if source.kind == "i" else "zext"
+        return Register(dtype, x.lanes, self._pure(f"{opcode} {x} to {result}"))
+
+    def bitcast(self, x: Register, dtype: DType) -> Register:
+        lanes = x.lanes * x.dtype.itemsize // dtype.itemsize
+        if x.type == _type(dtype, lanes):
+            return x._replace(dtype=dtype)
+        return Register(dtype, lanes, self._pure(f"bitcast {x} to {_type(dtype, lanes)}"))
+
+    def builtin(self, function: str, *operands: Register) -> Register:
+        """A generic LLVM intrinsic whose result has its first operand's type."""
+        first = operands[0]
+        name = f"llvm.{function}.{_suffix(first.dtype, first.lanes)}"
+        return self.intrinsic(name, first.dtype, first.lanes, operands)
+
+    def intrinsic(
+        self, name: str, dtype: DType, lanes: int, operands: Sequence[Register]
+    ) -> Register:
+        call = self._call(name, _type(dtype, lanes), [(x.type, x.name) for x in operands])
+        return Register(dtype, lanes, self._pure(call))
+
+    # Lanes
+
+    def shuffle(self, a: Register, b: Register | None, indices: Sequence[int]) -> Register:
+        """Picks lanes from `a` followed by `b`."""
+        if len(indices) == 1 and a.lanes > 1 and b is None:
+            return Register(a.dtype, 1, self._pure(f"extractelement {a}, i32 {indices[0]}"))
+        first = self._as_vector(a)
+        second = f"<{a.lanes} x {_type(a.dtype, 1)}> poison" if b is None else self._as_vector(b)
+        mask = constant(list(indices), i32, len(indices))
+        name = self._pure(f"shufflevector {first}, {second}, {mask}")
+        return Register(a.dtype, len(indices), name)
+
+    def insert(self, vector: Register, scalar: Register, lane: int) -> Register:
+        return vector._replace(name=self._pure(f"insertelement {vector}, {scalar}, i32 {lane}"))
+
+    def _as_vector(self, x: Register) -> str:
+        if x.lanes > 1:
+            return str(x)
+        name = self._pure(f"insertelement <1 x {x.type}> poison, {x}, i32 0")
+        return f"<1 x {x.type}> {name}"
+
+    # Memory
+
+    def stack(self, size: int) -> str:
+        name = self._name()
+        self._stack.append(f"{name} = alloca [{size} x i8], align 16")
+        return name
+
+    def slot(self, dtype: DType, lanes: int) -> str:
+        """Room for a variable, which LLVM turns into a register."""
+        name = self._name()
+        self._stack.append(f"{name} = alloca {_type(dtype, lanes)}")
+        return name
+
+    def table(self, content: bytes) -> str:
+        """Read-only bytes, named by their content so that equal kernels match."""
+        name = "table." + hashlib.sha256(content).hexdigest()[:16]
+        escaped = "".join(f"\\{byte:02X}" for byte in content)
+        self.declarations[name] = (
+            f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
+        )
+        return f"@{name}"
+
+    def offset(self, address: str, distance: Register) -> str:
+        return self._pure(f"getelementptr i8, ptr {address}, {distance}")
+
+    def to_address(self, word: Register) -> str:
+        return self._pure(f"inttoptr {word} to ptr")
+
+    def to_word(self, address: str) -> Register:
+        return Register(i64, 1, self._pure(f"ptrtoint ptr {address} to i64"))
+
+    def load(self, address: str, dtype: DType, lanes: int, mask: Register | None) -> Register:
+        """Lanes that are masked off are zero, and their memory is not touched."""
+        type = _type(dtype, lanes)
+        if mask is None:
+            return Register(dtype, lanes, self._effect(f"load {type}, ptr {address}, align 1"))
+        operands = [("ptr", address), (mask.type, mask.name), (type, "zeroinitializer")]
+        call = self._call(f"llvm.masked.load.{_suffix(dtype, lanes)}.p0", type, operands)
+        return Register(dtype, lanes, self._effect(call))
+
+    def store(self, address: str, x: Register, mask: Register | None) -> None:
+        if mask is None:
+            self._lines.append(f"store {x}, ptr {address}, align 1")
+            return
+        operands = [(x.type, x.name), ("ptr", address), (mask.type, mask.name)]
+        name = f"llvm.masked.store.{_suffix(x.dtype, x.lanes)}.p0"
+        self._lines.append(self._call(name, "void", operands))
+
+    def prefetch(self, address: str) -> None:
+        operands = [("ptr", address), ("i32", "0"), ("i32", "3"), ("i32", "1")]
+        self._lines.append(self._call("llvm.prefetch.p0", "void", operands))
+
+    def atomic(self, operation: str, address: str, x: Register | None) -> Register:
+        """A sequentially consistent load, or an add or xchg that returns the old value."""
+        if x is None:
+            return Register(
+                i64, 1, self._effect(f"load atomic i64, ptr {address} seq_cst, align 8")
+            )
+        return x._replace(name=self._effect(f"atomicrmw {operation} ptr {address}, {x} seq_cst"))
+
+    # Calls
+
+    def _call(self, name: str, returns: str, operands: Sequence[tuple[str, str]]) -> str:
+        types = ", ".join(type for type, _ in operands)
+        self.declarations[name] = f"declare {returns} @{name}({types})"
+        return f"call {returns} @{name}({', '.join(f'{t} {v}' for t, v in operands)})"
+
+    def call(
+        self, callee: str | Register, result: DType | None, operands: Sequence[Register]
+    ) -> Register | None:
+        """Calls a function by name or by address. A name not in the module is an import."""
+        returns = "void" if result is None else _type(result, 1)
+        if isinstance(callee, str):
+            call = self._call(callee, returns, [(x.type, x.name) for x in operands])
+        else:
+            call = f"call {returns} {self.to_address(callee)}({', '.join(map(str, operands))})"
+        if result is None:
+            self._lines.append(call)
+            return None
+        return Register(result, 1, self._effect(call))
+
+    def function_address(self, name: str) -> Register:
+        return self.to_word(f"@{name}")
+
+    def pause(self) -> None:
+        """Tells the CPU that this is a spin loop."""
+        if self.target.is_x86:
+            self._lines.append(self._call("llvm.x86.sse2.pause", "void", []))
+        else:
+            self._lines.append(self._call("llvm.aarch64.hint", "void", [("i32", "1")]))
+
+    def float_mode(self) -> Register:
+        """The thread's floating-point control register."""
+        if not self.target.is_x86:
+            return Register(i64, 1, self._effect(self._call("llvm.aarch64.get.fpcr", "i64", [])))
+        cell = self.stack(4)
+        self._lines.append(self._call("llvm.x86.sse.stmxcsr", "void", [("ptr", cell)]))
+        return self.convert(self.load(cell, i32, 1, None), i64)
+
+    def set_float_mode(self, mode: Register) -> None:
+        if not self.target.is_x86:
+            self._lines.append(self._call("llvm.aarch64.set.fpcr", "void", [("i64", mode.name)]))
+            return
+        cell = self.stack(4)
+        self.store(cell, self.convert(mode, i32), None)
+        self._lines.append(self._call("llvm.x86.sse.ldmxcsr", "void", [("ptr", cell)]))
+
+    # Control
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label[1:]}:")
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._computed = self._computed.new_child()
+        yield
+        self._computed = self._computed.parents
+
+    @contextmanager
+    def when(self, condition: Register) -> Iterator[None]:
+        inside, after = self._name(), self._name()
+        self._lines.append(f"br {condition}, label {inside}, label {after}")
+        self._start(inside)
+        with self._scope():
+            yield
+        self._lines.append(f"br label {after}")
+        self._start(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """Repeats its body. Yields the label that `leave` takes."""
+        top, after = self._name(), self._name()
+        self._lines.append(f"br label {top}")
+        self._start(top)
+        with self._scope():
+            yield after
+        self._lines.append(f"br label {top}")
+        self._start(after)
+
+    def leave(self, label: str, condition: Register) -> None:
+        following = self._name()
+        self._lines.append(f"br {condition}, label {label}, label {following}")
+        self._start(following)
+
+    def give(self, result: Register | None) -> None:
+        self._lines.append("ret void" if result is None else f"ret {result}")
+        self._start(self._name())

@@ -1,0 +1,79 @@
+"""A set of functions, and its translation to object code."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as binding
+
+from nnkiln.codegen.function import Function
+from nnkiln.targets import Target
+
+# llvmlite has a lock of its own, which a child forked in mid-call could never take. Holding this
+# one around every use, and around fork, keeps that from happening.
+_llvm_lock = threading.Lock()
+os.register_at_fork(
+    before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
+)
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._definitions: dict[str, str] = {}
+        self._declarations: dict[str, str] = {}
+        self._by_body: dict[str, str] = {}
+
+    def define(self, name: str, function: Function) -> str:
+        self._definitions[name] = function.code.text(name, function.result)
+        self._declarations |= function.code.declarations
+        return name
+
+    def share(self, stem: str, function: Function) -> str:
+        """The name of a function with this body, which is added unless it is there already."""
+        body = function.code.text("_", function.result)
+        if body not in self._by_body:
+            self._by_body[body] = self.define(f"{stem}_{len(self._by_body)}", function)
+        return self._by_body[body]
+
+    def text(self) -> str:
+        imports = (t for name, t in self._declarations.items() if name not in self._definitions)
+        header = f'target triple = "{self.target.triple}"'
+        return "\n".join([header, *imports, *self._definitions.values()])
+
+    def object_code(self) -> bytes:
+        """A position-independent ELF object."""
+        with self._prepared() as (machine, module):
+            return bytes(machine.emit_object(module))
+
+    def assembly(self) -> str:
+        with self._prepared() as (machine, module):
+            return str(machine.emit_assembly(module))
+
+    @contextmanager
+    def _prepared(self) -> Iterator[tuple[Any, Any]]:
+        """Kernels are already vectorised and unrolled, so variables are all there is to promote."""
+        target = self.target
+        text = self.text()
+        with (
+            _llvm_lock,
+            binding.create_context() as context,
+            binding.parse_assembly(text, context) as module,
+            binding.Target.from_triple(target.triple).create_target_machine(
+                target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+            ) as machine,
+            binding.create_pipeline_tuning_options(speed_level=0) as options,
+            binding.create_pass_builder(machine, options) as passes,
+            binding.create_new_module_pass_manager() as manager,
+        ):
+            module.data_layout = str(machine.target_data)
+            module.verify()  # LLVM would end the process on what this reports
+            manager.add_sroa_pass()
+            manager.run(module, passes)
+            yield machine, module

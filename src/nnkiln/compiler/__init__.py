@@ -1,0 +1,1 @@
+"""From a graph to a program. `pipeline` is the whole way in one page."""

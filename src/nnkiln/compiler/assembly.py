@@ -1,0 +1,74 @@
+"""Collects the parts of one program: its kernels, packed weights, dimensions and messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnkiln.codegen.module import Module
+from nnkiln.compiler.steps import Launch
+from nnkiln.compiler.storage import Buffer, View
+from nnkiln.dims import Dim, Shape
+from nnkiln.ir.graph import Value
+from nnkiln.ir.types import Array, TensorType
+from nnkiln.kernels import write_kernel
+from nnkiln.kernels.kernel import Kernel
+from nnkiln.passes.fuse import Group
+from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS, Status
+from nnkiln.program.program import KernelInfo
+from nnkiln.targets import Target
+
+
+def constant_view(content: Array) -> View:
+    return View.dense(Buffer("weights", content.nbytes, content=content), TensorType.of(content))
+
+
+class Assembly:
+    def __init__(self, target: Target) -> None:
+        self.module = Module(target)
+        self.kernels: list[KernelInfo] = []
+        self.slots: dict[Dim, int] = {}
+        self.checks: dict[str, int] = {}
+        self._weights: dict[Buffer, None] = {}
+        self._weight_bytes = 0
+        self._views: Mapping[Value, View] = {}
+
+    def slot(self, dim: Dim) -> int:
+        return self.slots.setdefault(dim, FRAME_DIMS + len(self.slots))
+
+    def failure_code(self, message: str) -> int:
+        return self.checks.setdefault(message, Status.FIRST_CHECK + len(self.checks))
+
+    def strides(self, value: Value) -> Shape:
+        return self._views[value].strides
+
+    def launch(self, group: Group, views: Mapping[Value, View]) -> Launch:
+        """Writes the group's kernel for tensors that lie in `views`."""
+        self._views = views
+        k = Kernel(self.module.target, self)
+        write_kernel(k, group)
+        arguments = (views[a] if isinstance(a, Value) else constant_view(a) for a in k.arguments)
+        origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
+        self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds))
+        function = self.module.share(k.name, k)
+        return Launch(function, tuple(arguments), k.tasks, k.work, len(self.kernels) - 1)
+
+    def weights_offset(self, buffer: Buffer) -> int:
+        """Weights are laid out in the order of their first use."""
+        if buffer not in self._weights:
+            assert isinstance(buffer.bytes, int)
+            self._weights[buffer] = None
+            buffer.place = self._weight_bytes
+            self._weight_bytes += -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+        assert isinstance(buffer.place, int)
+        return buffer.place
+
+    def weights(self) -> Array:
+        packed = np.zeros(self._weight_bytes, np.uint8)
+        for buffer in self._weights:
+            content = buffer.content
+            assert content is not None
+            place = self.weights_offset(buffer)
+            np.ndarray(content.shape, content.dtype, packed.data, place)[...] = content
+        return packed

@@ -1,0 +1,229 @@
+"""Writes the three functions through which a model is called; `program.abi` describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.codegen.function import Function
+from nnkiln.codegen.values import Index, Pointer, Value
+from nnkiln.compiler.assembly import Assembly
+from nnkiln.compiler.steps import Branch, Check, Launch, ReadDim, Repeat, Reserve, SetDims, Step
+from nnkiln.compiler.storage import Buffer, View
+from nnkiln.dims import Dim, Size
+from nnkiln.ir.types import Array, f64, i64, u8
+from nnkiln.kernels.kernel import size_in_frame
+from nnkiln.program.abi import FRAME_STATUS, FRAME_WORK, Host, Status
+from nnkiln.program.signature import Port
+
+# Sizes beyond this could overflow, and are far past any memory.
+MAX_BYTES = 2.0**56
+# What a loop counts for in a run's estimated cycles: enough to release Python's lock.
+LOOP_WORK = 10**6
+# LLVM takes quadratic time over a long function, so the steps are split among several.
+STEPS_PER_FUNCTION = 64
+
+
+class _Writer:
+    """A function with access to the frame."""
+
+    def __init__(self, assembly: Assembly, parameters: int, frame: int) -> None:
+        self.assembly = assembly
+        self.f = Function(assembly.module.target, [i64] * parameters, i64)
+        self.frame = self.f.pointer(self.f.parameters[frame])
+
+    def size(self, size: Size) -> Value:
+        return self.f.value(size_in_frame(size, self.frame, self.assembly))
+
+    def give_if(self, condition: Value, result: Index) -> None:
+        with self.f.when(condition):
+            self.f.give(result)
+
+    def overflows(self, size: Size) -> Value:
+        """Computed in floating point, and only where the dimensions' bounds leave any doubt."""
+        if dims.bounds(size)[1] < MAX_BYTES:
+            return self.f.constant(0).differs(0)
+
+        def real(x: Any) -> Value:
+            return self.f.value(x, f64)
+
+        functions = {
+            "floordiv": lambda a, b: real(a) / abs(real(b)).at_least(1.0),
+            "min": lambda a, b: real(a).at_most(b),
+            "max": lambda a, b: real(a).at_least(b),
+        }
+        slot = self.assembly.slot
+        return (
+            real(dims.fold(size, lambda dim: self.frame[slot(dim)].cast(f64), functions))
+            > MAX_BYTES
+        )
+
+
+def write_measure(
+    assembly: Assembly,
+    inputs: Sequence[Port],
+    guards: Mapping[str, Array],
+    steps: Sequence[Step],
+    workspace: Size,
+    outputs: Size,
+) -> None:
+    """The leading checks in `steps` happen here. `outputs` is the bytes that the caller gives."""
+    w = _Writer(assembly, 3, frame=2)
+    f = w.f
+    tensors, shapes = (f.pointer(word) for word in f.parameters[:2])
+    bound: set[Dim] = set()
+    for index, size in enumerate(size for port in inputs for size in port.shape or ()):
+        dim = dims.as_atom(size)
+        if isinstance(dim, Dim) and dim not in bound:
+            bound.add(dim)
+            w.frame[assembly.slot(dim)] = shapes[index]
+            w.give_if((shapes[index] < dim.min) | (shapes[index] > dim.max), -Status.MISMATCH)
+        else:
+            w.give_if(shapes[index].differs(w.size(size)), -Status.MISMATCH)
+    for index, port in enumerate(inputs):
+        if port.name in guards:
+            content = guards[port.name]
+            expected = content.ravel().view(np.dtype(f"u{content.itemsize}"))
+            actual = f.pointer(tensors[index], expected.dtype)
+            for place, bits in enumerate(expected.tolist()):
+                w.give_if(actual[place].differs(bits), -Status.MISMATCH)
+    for check in leading_checks(steps):
+        w.give_if(w.size(check.slack) < 0, -check.code)
+    w.give_if(w.overflows(workspace + outputs), -Status.NO_MEMORY)
+    w.frame[FRAME_STATUS] = 0
+    w.frame[FRAME_WORK] = w.size(sum(_work(steps, bound), 0))
+    f.give(w.size(workspace))
+    assembly.module.define("measure", f)
+
+
+def leading_checks(steps: Sequence[Step]) -> Iterator[Check]:
+    for step in steps:
+        if not isinstance(step, Check):
+            return
+        yield step
+
+
+def _work(steps: Sequence[Step], bound: set[Dim]) -> Iterator[Size]:
+    for step in steps:
+        if isinstance(step, Launch) and bound.issuperset(dims.dims_in([step.work])):
+            yield step.work
+        elif isinstance(step, Launch | Branch | Repeat):
+            yield LOOP_WORK
+
+
+def write_shapes(assembly: Assembly, outputs: Sequence[Port]) -> None:
+    w = _Writer(assembly, 2, frame=0)
+    shapes = w.f.pointer(w.f.parameters[1])
+    for index, size in enumerate(size for port in outputs for size in port.shape or ()):
+        shapes[index] = w.size(size)
+    w.f.give(0)
+    assembly.module.define("shapes", w.f)
+
+
+def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buffer]) -> None:
+    """`late` gives the block of each tensor whose address the run must store."""
+    writer = _StepWriter(assembly)
+    writer.steps(steps[len(list(leading_checks(steps))) :])
+    for index, buffer in late.items():
+        writer.tensors[index] = writer.start(buffer).address
+    writer.f.give(writer.frame[FRAME_STATUS])
+    assembly.module.define("run", writer.f)
+
+
+class _StepWriter(_Writer):
+    """Writes steps into a function with the parameters of `run`."""
+
+    def __init__(self, assembly: Assembly) -> None:
+        super().__init__(assembly, 6, frame=4)
+        f = self.f
+        self.tensors = f.pointer(f.parameters[0])
+        self.bases = dict(zip(("weights", "state", "workspace"), f.parameters[1:4], strict=True))
+        self.host = f.record(f.parameters[5], Host)
+        self.arguments = f.local(0)
+        self.room = 0
+
+    def start(self, buffer: Buffer) -> Pointer:
+        f = self.f
+        if buffer.kind == "tensor":
+            return f.pointer(self.tensors[self.size(buffer.place)], u8)
+        if buffer.kind == "block":
+            return f.pointer(self.frame[self._block_slot(buffer)], u8)
+        place = self.assembly.weights_offset(buffer) if buffer.kind == "weights" else buffer.place
+        return f.pointer(self.bases[buffer.kind], u8) + self.size(place)
+
+    def _block_slot(self, buffer: Buffer) -> int:
+        """A block's address is kept in the frame, beside the dimensions."""
+        return self.assembly.slot(Dim(f"?block{buffer.place}"))
+
+    def first(self, view: View) -> Pointer:
+        return self.start(view.buffer).as_type(view.dtype) + self.size(view.offset)
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        if len(steps) <= STEPS_PER_FUNCTION:
+            for step in steps:
+                self._step(step)
+            return
+        for start in range(0, len(steps), STEPS_PER_FUNCTION):
+            part = _StepWriter(self.assembly)
+            part.steps(steps[start : start + STEPS_PER_FUNCTION])
+            part.f.give(0)
+            status = self.f.call(self.assembly.module.share("steps", part.f), *self.f.parameters)
+            self.give_if(status.differs(0), status)
+
+    def _stop_if_failed(self) -> None:
+        status = self.frame[FRAME_STATUS]
+        self.give_if(status.differs(0), status)
+
+    def _step(self, step: Step) -> None:
+        f, host, slot = self.f, self.host, self.assembly.slot
+        match step:
+            case Launch():
+                self._launch(step)
+            case Check(slack, code):
+                self.give_if(self.size(slack) < 0, code)
+            case ReadDim(dim, source, code):
+                self._stop_if_failed()
+                value = self.first(source).load()
+                self.give_if((value < dim.min) | (value > dim.max), code)
+                self.frame[slot(dim)] = value
+            case SetDims(values):
+                for dim, value in [(dim, self.size(size)) for dim, size in values.items()]:
+                    self.give_if(value > dim.max, Status.NO_MEMORY)
+                    self.frame[slot(dim)] = value
+            case Reserve(buffer):
+                self.give_if(self.overflows(buffer.bytes), Status.NO_MEMORY)
+                size = self.size(buffer.bytes)
+                address = f.call(host["reserve"], host.start, self.size(buffer.place), size)
+                self.give_if(address.equals(0), Status.NO_MEMORY)
+                self.frame[self._block_slot(buffer)] = address
+            case Branch(condition, if_true, if_false):
+                taken = self.first(condition).load()
+                for flag, arm in ((taken, if_true), (~taken, if_false)):
+                    with f.when(flag):
+                        self.steps(arm)
+            case Repeat(counter, until, body):
+                with f.forever() as leave_if:
+                    count = self.frame[slot(counter)]
+                    if isinstance(until, View):
+                        leave_if(~self.first(until).load())
+                    else:
+                        leave_if(count >= self.size(until))
+                    expired = f.call(host["expired"], host.start, count).differs(0)
+                    self.give_if(expired | (count >= dims.MAX_DIM), Status.TIMEOUT)
+                    self.steps(body)
+                    self._stop_if_failed()
+                    self.frame[slot(counter)] = count + 1
+
+    def _launch(self, step: Launch) -> None:
+        f = self.f
+        if len(step.arguments) >= self.room:
+            self.room = max(2 * len(step.arguments), 16)
+            self.arguments = f.local(self.room)
+        for index, pointer in enumerate([self.frame, *map(self.first, step.arguments)]):
+            self.arguments[index] = pointer.address
+        kernel = f.address_of(step.function)
+        tasks, work = self.size(step.tasks), self.size(step.work)
+        f.do(self.host["launch"], self.host.start, kernel, self.arguments, tasks, work, step.number)

@@ -1,0 +1,108 @@
+"""Rules that trade a general primitive for cheaper instructions with the same result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkiln.compiler.ranges import range_of
+from nnkiln.ir import build, ops
+from nnkiln.ir.builder import current
+from nnkiln.ir.graph import Value
+from nnkiln.ir.types import Array, extremes, i16, i32, i64
+from nnkiln.passes.rewrite import Rules, take_over
+
+lower = Rules("lower")
+
+
+@lower.rule(ops.Rescale)
+def rescale_by_high_product(op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
+    """Stays in 32-bit lanes: (high32((x << p) · m) + rounding) >> (shift + p − 32).
+
+    With p ≥ 2, both of gemmlowp's rounding terms are multiples of the 2^(32 − p) that the high
+    product drops, so nothing is lost. It needs x's range to leave room for p.
+    """
+    multiplier, shift = (factor.constant for factor in factors)
+    if multiplier is None or shift is None or np.any(multiplier < 0) or not x.rank:
+        return None
+    if any(factor.size != factor.shape[-1] for factor in (multiplier, shift)):
+        return None
+    low, high = range_of(x)
+    least, greatest = (_rescaled(op, bound, multiplier, shift) for bound in (low, high))
+    fixed = least == greatest  # channels whose result does not depend on x; their bias may be huge
+    if np.all(fixed):
+        return None
+    multiplier = np.where(fixed, 0, multiplier)
+    shift = np.where(fixed, np.broadcast_to(shift, fixed.shape)[~fixed].min(), shift).astype(i64)
+    left = max(2, 33 - int(shift.min()))
+    right = shift + left - 32
+    reach = np.where(fixed, 0, np.maximum(-low, high)) * 2.0**left
+    # The zero point and the fixed results ride in the rounding term, where they have room.
+    result_base = np.where(fixed, least, op.zero_point).astype(i64)
+    if np.any(reach >= 2**31) or np.any(right > 31):
+        return None
+    rides = np.all((np.abs(result_base) + 1) * 2.0**right <= 2**29)
+    addend = (1 << (right - 1)) + (result_base << right if rides else 0)
+    product = build.apply("mul_high", x << left, _compact(multiplier))
+    nudge = np.where((shift > 31) & ~fixed & (op.rounding == "double"), 1 << (left - 2), 0)
+    total = product + _compact(addend + nudge)
+    # Where every negative x ends at the lower clamp, its other direction of rounding cannot show.
+    if np.any(nudge) and np.any(low < 0) and op.low < op.zero_point:
+        if np.all(nudge == 1):
+            negative = x >> 31
+            total = total + negative + negative
+        else:
+            total = total - ((x >> 31) & _compact(2 * nudge))
+    result = total >> _compact(right)
+    result = result if rides else result + _compact(result_base)
+    unclamped = ops.Rescale(op.rounding, op.zero_point)
+    ends = [_rescaled(unclamped, bound, multiplier, shift) for bound in (low, high)]
+    needed = (
+        (op.low if np.any(ends[0] <= op.low) else None),
+        (op.high if np.any(ends[1] >= op.high) else None),
+    )
+    return build.clamp(result, *((op.low, op.high) if needed != (None, None) else needed))
+
+
+def _rescaled(op: ops.Rescale, x: Array, multiplier: Array, shift: Array) -> Array:
+    return np.asarray(op.reference(x.astype(i64), multiplier, shift))
+
+
+def _compact(constant: Array) -> Array:
+    """One number if all are equal, which kernels keep in their code."""
+    return (constant.flat[0] if np.all(constant == constant.flat[0]) else constant).astype(i32)
+
+
+@lower.rule(ops.Cast)
+def clamp_after_packing(op: ops.Cast, x: Value) -> Value | None:
+    """A saturating pack to int16 is one instruction, and halves the lanes left to clamp."""
+    found = x.produced_by(ops.Clamp)
+    if found is None or x.dtype != i32 or op.dtype.itemsize > 2 or op.dtype.kind not in "iu":
+        return None
+    clamp, (source,) = found
+    least, greatest = extremes(i16)
+    if not least < clamp.low <= clamp.high < greatest or not take_over(x):
+        return None
+    packed = build.cast(build.clamp(source, least, greatest), i16)
+    return build.cast(build.clamp(packed, clamp.low, clamp.high), op.dtype)
+
+
+@lower.rule(ops.Cast)
+def skip_narrow_step(op: ops.Cast, x: Value) -> Value | None:
+    """A cast through a type that holds every value is a direct cast."""
+    found = x.produced_by(ops.Cast)
+    if found is None or {x.dtype.kind, found[1][0].dtype.kind} - set("iu"):
+        return None
+    (low, high), (least, greatest) = range_of(found[1][0]), extremes(x.dtype)
+    # A stored tensor that is wider than before would cost more than the cast.
+    if np.any(low < least) or np.any(high > greatest) or op.dtype.itemsize > 2 or not take_over(x):
+        return None
+    return build.cast(found[1][0], op.dtype)
+
+
+@lower.rule(ops.Product)
+def contiguous_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Weights that arrive transposed are copied once, not gathered for every row."""
+    found = weights.produced_by(ops.Transpose)
+    if found is None or found[0].perm[-1] == weights.rank - 1:
+        return None
+    return current().add(op, x, current().add(ops.Copy(), weights), bias)

@@ -1,0 +1,108 @@
+"""The whole compiler, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnkiln import dims
+from nnkiln.compiler import functions
+from nnkiln.compiler.assembly import Assembly
+from nnkiln.compiler.lowering import lower
+from nnkiln.compiler.memory import plan_memory
+from nnkiln.compiler.operands import store_for_products
+from nnkiln.compiler.schedule import Scheduler
+from nnkiln.compiler.steps import Step
+from nnkiln.compiler.storage import Buffer, View, bytes_of
+from nnkiln.dims import Size
+from nnkiln.errors import LimitExceeded
+from nnkiln.frontends.network import Network
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.types import Array, TensorType
+from nnkiln.passes.simplify import simplify
+from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS
+from nnkiln.program.image import link
+from nnkiln.program.program import Program
+from nnkiln.targets import Target
+
+
+def optimise(graph: Graph, target: Target) -> Graph:
+    graph = simplify(graph)
+    graph = simplify(store_for_products(graph, target))
+    return lower(graph)
+
+
+def compile_network(network: Network, target: Target) -> Program:
+    assembly, plan = assemble(network, target)
+    return Program(
+        target=target.name,
+        image=link(assembly.module.object_code()),
+        weights=assembly.weights(),
+        state=plan.state,
+        inputs=network.inputs,
+        outputs=network.outputs,
+        late_outputs=tuple(view.buffer.kind == "block" for view in plan.outputs),
+        guards=dict(network.guards),
+        frame_words=FRAME_DIMS + len(assembly.slots),
+        blocks=plan.blocks,
+        workspace_bytes=plan.workspace_bytes,
+        checks=tuple(assembly.checks),
+        kernels=tuple(assembly.kernels),
+    )
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[Step]
+    outputs: list[View]
+    state: bytes
+    workspace_bytes: Size
+    blocks: int
+
+
+def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
+    """Everything short of machine code."""
+    assembly = Assembly(target)
+    plan = _plan(optimise(network.graph, target), network, assembly)
+    buffers = dict(enumerate((view.buffer for view in plan.outputs), len(network.inputs)))
+    late = {index: buffer for index, buffer in buffers.items() if buffer.kind == "block"}
+    given = sum((buffer.bytes for buffer in buffers.values() if buffer.kind == "tensor"), 0)
+    if dims.estimate(plan.workspace_bytes + given) > functions.MAX_BYTES:
+        raise LimitExceeded("the model's tensors are larger than any memory")
+    functions.write_measure(
+        assembly, network.inputs, network.guards, plan.steps, plan.workspace_bytes, given
+    )
+    functions.write_run(assembly, plan.steps, late)
+    functions.write_shapes(assembly, network.outputs)
+    return assembly, plan
+
+
+def _plan(graph: Graph, network: Network, assembly: Assembly) -> Plan:
+    planned = frozenset(dims.dims_in(size for value in graph.inputs for size in value.shape))
+    scheduler = Scheduler(assembly, planned, set(planned))
+    tensors = [*graph.inputs[: len(network.inputs)], *graph.outputs[: len(network.outputs)]]
+    views = [
+        View.dense(Buffer("tensor", bytes_of(value.type), index), value.type)
+        if planned.issuperset(dims.dims_in(value.shape))
+        else scheduler.new_view(value.type)
+        for index, value in enumerate(tensors)
+    ]
+    inputs, outputs = views[: len(network.inputs)], views[len(network.inputs) :]
+    state, initial_state = _lay_out_state(network.state)
+    # The state is replaced last, so that a run that fails leaves it as it was.
+    next_state = [scheduler.new_view(view.type) for view in state]
+    homes = [*outputs, *next_state]
+    results = scheduler.graph(graph, [*inputs, *state], homes)
+    for source, destination in zip([*results, *next_state], [*homes, *state], strict=True):
+        scheduler.copy(source, destination)
+    workspace_bytes, blocks = plan_memory(scheduler.steps, (view.buffer for view in outputs))
+    return Plan(scheduler.steps, outputs, initial_state, workspace_bytes, blocks)
+
+
+def _lay_out_state(arrays: Sequence[Array]) -> tuple[list[View], bytes]:
+    views = []
+    content = bytearray()
+    for array in arrays:
+        views.append(View.dense(Buffer("state", array.nbytes, len(content)), TensorType.of(array)))
+        content += array.tobytes() + bytes(-array.nbytes % ALIGNMENT)
+    return views, bytes(content)

@@ -1,0 +1,142 @@
+"""Elementwise nodes inside a kernel: computed on vectors, between a load and a store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkiln.codegen import scalars
+from nnkiln.codegen.function import Span
+from nnkiln.codegen.values import Value, join
+from nnkiln.dims import Shape
+from nnkiln.ir import graph, ops
+from nnkiln.ir.graph import Node
+from nnkiln.ir.types import DType, extremes, f16, f32, i32, i64
+from nnkiln.kernels.kernel import Cursor, Kernel
+from nnkiln.passes.fuse import Group
+from nnkiln.passes.simplify import uniform_value
+
+_EXPENSIVE = {"exp", "log", "tanh", "sigmoid", "erf", "div", "pow", "sqrt"}
+
+
+class Expression:
+    """Computes `result` by `nodes` from tensors in memory and, if `given`, one value in registers.
+
+    `cursor` and `strides` have an entry for each tensor; the kernel moves the cursor to a row.
+    """
+
+    def __init__(
+        self,
+        k: Kernel,
+        nodes: Sequence[Node],
+        result: graph.Value,
+        given: graph.Value | None = None,
+    ) -> None:
+        self.k = k
+        self.nodes = nodes
+        self.result = result
+        self.given = given
+        inside = {given, *(node.output for node in nodes)}
+        needed = [*(value for node in nodes for value in node.inputs), result]
+        outside = [value for value in dict.fromkeys(needed) if value not in inside]
+        numbers = {value: uniform_value(value) for value in outside}
+        self._numbers = {value: n for value, n in numbers.items() if n is not None}
+        self._operands = [value for value in outside if value not in self._numbers]
+        tensors = [k.tensor(value) for value in self._operands]
+        self.cursor: Cursor = tuple(tensor.pointer for tensor in tensors)
+        self.strides: list[Shape] = [tensor.stretched for tensor in tensors]
+        k.fetch(*(node.op.extent for node in nodes if isinstance(node.op, ops.CheckIndex)))
+
+    @property
+    def dtypes(self) -> list[DType]:
+        values = (*self._operands, *(node.output for node in self.nodes), self.result)
+        return [value.dtype for value in values]
+
+    @property
+    def instructions(self) -> int:
+        """A rough count for one vector."""
+        functions = [node.op.function for node in self.nodes if isinstance(node.op, ops.Map)]
+        heavy = sum(isinstance(node.op, ops.Rescale | ops.Table) for node in self.nodes)
+        heavy += sum(function in _EXPENSIVE for function in functions)
+        return 1 + len(self._operands) + len(self.nodes) + 16 * heavy
+
+    def compute(
+        self, cursor: Cursor, along: Shape, span: Span, given: Value | None = None
+    ) -> Value:
+        """The span's results in the row at `cursor`, whose tensors have the strides `along`."""
+        k = self.k
+        known = {value: k.constant(n, value.dtype) for value, n in self._numbers.items()}
+        for value, pointer, stride in zip(self._operands, cursor, along, strict=False):
+            known[value] = k.read(pointer, stride, span)
+        if self.given is not None and given is not None:
+            known[self.given] = given
+        for node in self.nodes:
+            first, *rest = (known[value] for value in node.inputs)
+            known[node.output] = self._apply(node, span, *first.aligned(*rest))
+        return known[self.result].splat(span.lanes)
+
+    def _apply(self, node: Node, span: Span, x: Value, *rest: Value) -> Value:
+        match node.op:
+            case ops.Map(function):
+                return scalars.apply(function, x, *rest)
+            case ops.Select():
+                return x.select(*rest)
+            case ops.Cast(dtype):
+                return scalars.convert(x, dtype)
+            case ops.Bitcast(dtype):
+                return x.bitcast(dtype)
+            case ops.Narrowed(dtype, offset):
+                return (x - offset).cast(dtype)
+            case ops.Clamp(low, high):
+                return _clamp(x, low, high)
+            case ops.Rescale(rounding, zero_point, low, high):
+                quotient = scalars.rescale(x, *rest, double_rounding=rounding == "double")
+                return _clamp(quotient + zero_point, low, high).cast(i32)
+            case ops.Table() as table:
+                entries = self.k.table(table.array)
+                index = _clamp(x, 0, table.array.size - 1)
+                return join([entries[index.lane(lane).cast(i64)] for lane in range(x.lanes)])
+            case ops.CheckIndex(size, wrap):
+                extent = self.k.size(size)
+                position = (x < 0).select(x + extent, x) if wrap else x
+                outside = (position < 0) | (position >= extent)
+                real = position.like(list(range(x.lanes))) < span.active
+                rule = f"an index is out of range for {size} positions"
+                self.k.fail_if(outside & real, ": ".join([*node.origins[:1], rule]))
+                return outside.select(0, position)
+        assert isinstance(node.op, ops.Copy), node.op
+        return x
+
+
+def _clamp(x: Value, low: float, high: float) -> Value:
+    if x.dtype == f16:
+        return _clamp(x.cast(f32), np.float16(low).item(), np.float16(high).item()).cast(f16)
+    least, greatest = extremes(x.dtype)
+    x = x.at_least(low) if low > least else x
+    return x.at_most(high) if high < greatest else x
+
+
+class Epilogue(Expression):
+    """A group's last elementwise nodes and the store. The result is the cursor's last tensor."""
+
+    def __init__(self, k: Kernel, group: Group) -> None:
+        anchored = group.anchor.output if group.anchor else None
+        super().__init__(k, group.after, group.last.output, anchored)
+        output = k.tensor(self.result)
+        self.cursor += (output.pointer,)
+        self.strides.append(output.strides)
+
+    def store(self, cursor: Cursor, along: Shape, span: Span, given: Value | None = None) -> None:
+        self.k.write(cursor[-1], along[-1], span, self.compute(cursor, along, span, given))
+
+    def store_vectors(
+        self, cursor: Cursor, along: Shape, spans: Sequence[Span], vectors: Sequence[Value]
+    ) -> None:
+        """Stores neighbouring vectors, two at a time where narrowing packs them into one."""
+        step = 2 if self.result.dtype.itemsize < vectors[0].dtype.itemsize else 1
+        for index in range(0, len(vectors), step):
+            parts = spans[index : index + step]
+            value = join(vectors[index : index + step])
+            active = sum((part.active for part in parts[1:]), parts[0].active)
+            self.store(cursor, along, Span(parts[0].start, value.lanes, active), value)

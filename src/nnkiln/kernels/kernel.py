@@ -1,0 +1,182 @@
+"""What every kernel is written with: its tensors, symbolic sizes and loop nests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from nnkiln import dims
+from nnkiln.codegen.function import Function, Span
+from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser
+from nnkiln.dims import Dim, Shape, Size
+from nnkiln.ir import graph
+from nnkiln.ir.types import Array, DType, i64
+from nnkiln.kernels.layout import Axis, total
+from nnkiln.program.abi import FRAME_STATUS
+from nnkiln.targets import Target
+
+# Outer loops are shared among threads until they make this many tasks; the rest stay plain loops,
+# which need no division to find their place.
+ENOUGH_TASKS = 16
+# Schedules are chosen for a symbolic batch of 1 and, where they must guess, for this inner length.
+TYPICAL_LENGTH = 64
+
+Cursor: TypeAlias = tuple[Pointer, ...]
+
+
+class Surroundings(Protocol):
+    """What a kernel may ask of the compiler."""
+
+    def strides(self, value: graph.Value) -> Shape: ...
+
+    def slot(self, dim: Dim) -> int:
+        """The dimension's place in the frame."""
+
+    def failure_code(self, message: str) -> int: ...
+
+
+@dataclass(frozen=True)
+class Tensor:
+    pointer: Pointer
+    shape: Shape
+    strides: Shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.pointer.dtype
+
+    @property
+    def stretched(self) -> Shape:
+        """The strides with which the axes of size 1 repeat."""
+        return tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+
+
+def _floor_quotient(a: Index, b: Index) -> Index:
+    if isinstance(b, int):
+        assert isinstance(a, Value)
+        power_of_two = b & (b - 1) == 0
+        return a >> (b.bit_length() - 1) if power_of_two else a // b - (a % b < 0).cast(i64)
+    divisor = b.equals(0).select(1, b)
+    above = (a % divisor).differs(0) & (((a % divisor) ^ divisor) < 0)
+    return b.equals(0).select(0, a // divisor - above.cast(i64))
+
+
+_SIZE_FUNCTIONS: Mapping[str, object] = {"floordiv": _floor_quotient, "min": lesser, "max": greater}
+
+
+def size_in_frame(size: Size, frame: Pointer, surroundings: Surroundings) -> Index:
+    result: Index = dims.fold(size, lambda dim: frame[surroundings.slot(dim)], _SIZE_FUNCTIONS)
+    return result
+
+
+class Kernel(Function):
+    """A function that does a range of independent tasks. It has one `nest`, which makes them.
+
+    Ask for all tensors before the first loop. `work` is a rough count of cycles, from which the
+    runtime decides whether threads are worth waking.
+    """
+
+    def __init__(self, target: Target, surroundings: Surroundings) -> None:
+        super().__init__(target, [i64, i64, i64])
+        self.surroundings = surroundings
+        self.arguments: list[graph.Value | Array] = []
+        self.name = "kernel"
+        self.tasks: Size = 1
+        self.work: Size = 0
+        self.multiply_adds: Size = 0
+        self._argument_words = self.pointer(self.parameters[0])
+        self._frame = self.pointer(self._argument_words[0])
+        self._dims: dict[Dim, Value] = {}
+
+    def _argument(self, source: graph.Value | Array) -> Pointer:
+        self.arguments.append(source)
+        return self.pointer(self._argument_words[len(self.arguments)], source.dtype)
+
+    def tensor(self, value: graph.Value) -> Tensor:
+        strides = self.surroundings.strides(value)
+        self.fetch(*value.shape, *strides)
+        return Tensor(self._argument(value), value.shape, strides)
+
+    def packed(self, array: Array) -> Pointer:
+        """An array that the kernel made while compiling, stored with the weights."""
+        return self._argument(array)
+
+    def fetch(self, *sizes: Size) -> None:
+        """Reads the dimensions in `sizes` now, outside the loops that will use them."""
+        for dim in dims.dims_in(sizes):
+            if dim not in self._dims:
+                self._dims[dim] = self._frame[self.surroundings.slot(dim)]
+
+    def size(self, size: Size) -> Index:
+        result: Index = dims.fold(size, self._dims.__getitem__, _SIZE_FUNCTIONS)
+        return result
+
+    def fail_if(self, condition: Value, message: str) -> None:
+        """Makes the run fail once this kernel has ended. The kernel itself goes on."""
+        with self.when(condition.across(lambda a, b: a | b)):
+            self._frame[FRAME_STATUS] = self.surroundings.failure_code(message)
+
+    # Loops
+
+    def moved(self, cursor: Cursor, axis: Axis, steps: Index) -> Cursor:
+        pairs = zip(cursor, axis.strides, strict=True)
+        return tuple(p if stride == 0 else p + steps * self.size(stride) for p, stride in pairs)
+
+    @contextmanager
+    def loops(self, axes: Sequence[Axis], cursor: Cursor) -> Iterator[tuple[Cursor, list[Index]]]:
+        """Plain nested loops. Yields the moved cursor, and the position on each axis."""
+        positions: list[Index] = []
+        with ExitStack() as stack:
+            for axis in axes:
+                positions.append(stack.enter_context(self.loop(self.size(axis.extent))))
+                cursor = self.moved(cursor, axis, positions[-1])
+            yield cursor, positions
+
+    @contextmanager
+    def nest(self, axes: Sequence[Axis], cursor: Cursor) -> Iterator[tuple[Cursor, list[Index]]]:
+        """Like `loops`, for independent iterations, which threads may share."""
+        shared = 0
+        while shared < len(axes) and dims.estimate(total(axes[:shared])) < ENOUGH_TASKS:
+            shared += 1
+        self.tasks = total(axes[:shared])
+        _, begin, end = self.parameters
+        with self.loop(end, start=begin) as task:
+            positions: list[Index] = []
+            for axis in reversed(axes[1:shared]):
+                task, position = self._divide(task, self.size(axis.extent))
+                positions.insert(0, position)
+            positions[:0] = [task][:shared]
+            positions = [0 if a.extent == 1 else p for a, p in zip(axes, positions, strict=False)]
+            for axis, position in zip(axes, positions, strict=False):
+                cursor = self.moved(cursor, axis, position)
+            with self.loops(axes[shared:], cursor) as (inner, rest):
+                yield inner, positions + rest
+
+    def _divide(self, task: Index, extent: Index) -> tuple[Index, Index]:
+        quotient = task // (extent if isinstance(extent, Value) else max(extent, 1))
+        return quotient, task - quotient * extent
+
+    # Vectors along an axis
+
+    def read(self, start: Pointer, stride: Size, span: Span) -> Value:
+        """The span's elements of a row. A stride of 0 gives a scalar."""
+        if stride == 0:
+            return start.load()
+        if stride == 1:
+            return (start + span.start).load(span.lanes, span.active)
+        step = self.size(stride)
+        first = start + span.start * step
+        return join([first[lesser(lane, span.active - 1) * step] for lane in range(span.lanes)])
+
+    def write(self, start: Pointer, stride: Size, span: Span, value: Value) -> None:
+        value = value.splat(span.lanes)
+        if stride == 1:
+            (start + span.start).store(value, span.active)
+            return
+        step = self.size(stride)
+        first = start + span.start * step
+        for lane in range(span.active if isinstance(span.active, int) else span.lanes):
+            with self.when(lane < span.active):
+                first[lane * step] = value.lane(lane)

@@ -1,0 +1,60 @@
+"""How a sum of products takes one step along its depth, for each pair of operand types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.codegen.values import Pointer, Value
+from nnkiln.ir.types import DType, i8, i16, i32
+from nnkiln.kernels.kernel import Kernel
+from nnkiln.targets import Dot, Target
+
+
+def find_dot(target: Target, activations: DType, weights: DType) -> Dot | None:
+    """The target's instruction for these types, if it has one."""
+    narrow = target.narrow_dot
+    if narrow is not None and activations == narrow.activations and weights == i8:
+        return narrow
+    return target.wide_dot if activations == i16 and weights in (i8, i16) else None
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """Adds `depth` products into each lane of a sum: by `dot`, or else by plain arithmetic."""
+
+    k: Kernel
+    sum_type: DType
+    dot: Dot | None
+
+    @property
+    def lanes(self) -> int:
+        return self.k.lanes(self.sum_type)
+
+    @property
+    def depth(self) -> int:
+        return self.dot.depth if self.dot else 1
+
+    @property
+    def weight_type(self) -> DType:
+        return np.dtype(self.dot.weights) if self.dot else self.sum_type
+
+    @property
+    def spare_registers(self) -> int:
+        """The registers left for a tile; a product that is added separately takes one."""
+        target = self.k.target
+        fused = self.dot.accumulates if self.dot else self.sum_type.kind == "f" and target.has_fma
+        return target.registers - (not fused)
+
+    def broadcast(self, activations: Pointer, count: int) -> Value:
+        """`count` consecutive activations, padded to one step, repeated for every lane."""
+        values = activations.load(self.depth, count)
+        if self.depth == 1:
+            return (values if self.dot else values.cast(self.sum_type)).splat(self.lanes)
+        return values.bitcast(i32).splat(self.lanes).bitcast(activations.dtype)
+
+    def add_products(self, sums: Value, activations: Value, weights: Value) -> Value:
+        if self.dot:
+            return self.k.dot(self.dot, sums, activations, weights)
+        return activations.multiply_add(weights, sums)

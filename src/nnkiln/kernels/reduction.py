@@ -1,0 +1,99 @@
+"""The kernel for `Reduce`, and so for pooling, with elementwise nodes before and after."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from nnkiln import dims
+from nnkiln.codegen import scalars
+from nnkiln.codegen.function import Span
+from nnkiln.codegen.values import Value, Variable, first_lanes
+from nnkiln.ir import ops
+from nnkiln.ir.ops.reductions import identity_of
+from nnkiln.kernels.elementwise import row_spans, vector_lanes
+from nnkiln.kernels.expression import Epilogue, Expression
+from nnkiln.kernels.kernel import Cursor, Kernel
+from nnkiln.kernels.layout import Axis, axes_of, merged, split_last, total
+from nnkiln.passes.fuse import Group
+
+# Windows up to this size are unrolled.
+MAX_UNROLLED = 9
+# A cheap reduction keeps this many registers of partial results, to hide each one's latency.
+CHAINS = 4
+CHEAP_INSTRUCTIONS = 8
+
+
+def reduction(k: Kernel, group: Group) -> None:
+    """Vectors lie along the reduced axes where those are contiguous, else along the kept ones."""
+    assert group.anchor is not None and isinstance(group.anchor.op, ops.Reduce)
+    op, source = group.anchor.op, group.anchor.inputs[0]
+    prologue, epilogue = Expression(k, group.before, source), Epilogue(k, group)
+    k.fetch(*source.shape)
+    inputs = len(prologue.cursor)
+    axes = axes_of(source.shape, prologue.strides)
+    reduced = [axes[axis] for axis in op.axes]
+    kept_in = [axis for index, axis in enumerate(axes) if index not in op.axes]
+    kept_out = axes_of(epilogue.result.shape, epilogue.strides)
+    kept = [Axis(a.extent, a.strides + b.strides) for a, b in zip(kept_in, kept_out, strict=True)]
+    cursor = (*prologue.cursor, *epilogue.cursor)
+    outer, row = split_last(kept, len(cursor))
+    steps, run = split_last(reduced, inputs)
+    identity = identity_of(op.combine, source.dtype)
+    chains = CHAINS if prologue.instructions <= CHEAP_INSTRUCTIONS else 1
+    k.name = "reduce"
+    k.work = source.type.size * prologue.instructions // k.lanes(source.dtype)
+
+    def combine(a: Value, b: Value) -> Value:
+        return scalars.apply(op.combine, a, b)
+
+    if row.extent == 1 or (1 in run.strides and run.extent != 1 and 1 not in row.strides[:inputs]):
+        lanes = vector_lanes(k, prologue.dtypes, run)
+        lanes *= chains if dims.at_most(lanes * chains * 2, run.extent) else 1
+        with k.nest([*outer, row], cursor) as (at, _):
+            partial = Variable(k.constant(identity, source.dtype, lanes))
+            with k.loops(steps, at[:inputs]) as (start, _):
+                for span in k.spans(k.size(run.extent), lanes):
+                    values = prologue.compute(start, run.strides, span).resized(lanes)
+                    if span.active != lanes:
+                        values = first_lanes(k.value(span.active), lanes).select(values, identity)
+                    partial.value = combine(partial.value, values)
+            result = partial.value.across(combine)
+            epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), result)
+        return
+
+    window = merged(reduced)
+    unrolled = all(isinstance(a.extent, int) and a.extent > 0 for a in window)
+    unrolled = unrolled and dims.at_most(total(window), MAX_UNROLLED)
+    lanes = vector_lanes(k, [*prologue.dtypes, *epilogue.dtypes], row)
+    lanes *= chains if not unrolled and dims.at_most(lanes * chains, row.extent) else 1
+    for at, span in row_spans(k, outer, row, cursor, lanes):
+
+        def element(start: Cursor, span: Span = span) -> Value:
+            return prologue.compute(start, row.strides, span)
+
+        if unrolled:
+            result = _tree(combine, [element(tap) for tap in _taps(k, window, at[:inputs])])
+        else:
+            partial = Variable(k.constant(identity, source.dtype, span.lanes))
+            with k.loops(window, at[:inputs]) as (start, _):
+                partial.value = combine(partial.value, element(start))
+            result = partial.value
+        epilogue.store(at[inputs:], row.strides[inputs:], span, result)
+
+
+def _taps(k: Kernel, window: Sequence[Axis], cursor: Cursor) -> list[Cursor]:
+    taps = []
+    for positions in itertools.product(*(range(dims.estimate(axis.extent)) for axis in window)):
+        at = cursor
+        for axis, position in zip(window, positions, strict=True):
+            at = k.moved(at, axis, position)
+        taps.append(at)
+    return taps
+
+
+def _tree(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
+    half = len(values) // 2
+    return (
+        combine(_tree(combine, values[:half]), _tree(combine, values[half:])) if half else values[0]
+    )

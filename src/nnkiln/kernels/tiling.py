@@ -1,0 +1,63 @@
+"""Choosing a register tile for a sum of products, by a small model of the CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.kernels.kernel import TYPICAL_LENGTH
+
+# Current x86 and Arm cores start two multiplies and two vector loads a cycle, and a multiply-add
+# can use the previous one's result after four.
+PIPES = 2
+LATENCY = 4
+MAX_ROWS = 14
+MAX_VECTORS = 8
+# A last tile overlaps the one before it, unless code of its own would save this share of the time.
+WORTH_A_TAIL = 0.03
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` × `vectors` sums. With `tail`, the rows left over get a smaller tile of their own."""
+
+    rows: int
+    vectors: int
+    tail: bool
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    """One step along the depth. Weights come from further away than activations do."""
+    if not rows or not vectors:
+        return 0
+    return max(rows * vectors / PIPES, (rows + vectors) / PIPES, LATENCY) + 0.15 * vectors + 0.1
+
+
+def choose_tile(rows: Size, vectors: int, registers: int) -> Tile:
+    """The fastest tile for `rows` rows of `vectors` vectors, given the registers to spare."""
+    factor, _ = dims.split_factor(rows)
+    expected = dims.estimate(rows) if factor >= MAX_ROWS else dims.estimate(rows, TYPICAL_LENGTH)
+    expected = max(expected, 1)
+
+    def cycles(tile: Tile) -> float:
+        def strip(height: int) -> float:
+            whole, rest = divmod(vectors, tile.vectors)
+            code_size = 1 + WORTH_A_TAIL / 2 * bool(rest)
+            return (
+                whole * _step_cycles(height, tile.vectors) + _step_cycles(height, rest)
+            ) * code_size
+
+        whole, rest = divmod(expected, tile.rows)
+        if tile.tail:
+            return (whole * strip(tile.rows) + strip(rest)) * (1 + WORTH_A_TAIL)
+        return (whole + bool(rest)) * strip(tile.rows)
+
+    candidates = [
+        Tile(height, width, tail)
+        for height in range(1, min(MAX_ROWS, expected) + 1)
+        for width in range(1, min(MAX_VECTORS, vectors) + 1)
+        for tail in ([False, True] if isinstance(rows, int) else [False])
+        if height * width + min(height, width) + 1 <= registers
+    ]
+    return min(candidates, key=cycles)

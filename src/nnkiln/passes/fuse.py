@@ -1,0 +1,105 @@
+"""Groups the nodes of a graph so that each group runs as one kernel with one result."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass
+
+from nnkiln.ir import ops
+from nnkiln.ir.graph import Graph, Node, Value
+
+# Bounds one kernel's code, so that compile time stays linear in the size of the graph.
+MAX_FUSED_NODES = 64
+
+
+@dataclass(frozen=True)
+class Group:
+    """An `anchor` with the elementwise nodes `before` and `after` it, each in running order.
+
+    A purely elementwise group has only `after`. Only a reduction has nodes before it.
+    """
+
+    anchor: Node | None
+    before: tuple[Node, ...] = ()
+    after: tuple[Node, ...] = ()
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (*self.before, *([self.anchor] if self.anchor else []), *self.after)
+
+    @property
+    def last(self) -> Node:
+        return self.nodes[-1]
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The graph's groups, in an order in which they can run."""
+    return _Fuser(graph).groups()
+
+
+class _Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.results = set(graph.outputs)
+        self.position = {node: index for index, node in enumerate(graph.nodes)}
+        self.taken: set[Node] = set()
+
+    def groups(self) -> list[Group]:
+        backwards = self.graph.nodes[::-1]
+        anchors = [node for node in backwards if isinstance(node.op, ops.Product | ops.Reduce)]
+        epilogues = {anchor: self._epilogue(anchor) for anchor in anchors}
+        groups = []
+        for node in backwards:
+            if node in epilogues:
+                after = self._with_producers(epilogues[node], node.output)
+                before = []
+                if isinstance(node.op, ops.Reduce):
+                    before = self._with_producers([node], node.inputs[0])[:-1]
+                groups.append(Group(node, tuple(before), tuple(after)))
+            elif not isinstance(node.op, ops.Elementwise):
+                groups.append(Group(node))
+            elif node not in self.taken:
+                groups.append(Group(None, after=tuple(self._with_producers([node], node.output))))
+        return sorted(groups, key=lambda group: self.position[group.last])
+
+    def _can_join(self, node: Node, like: Value) -> bool:
+        free = isinstance(node.op, ops.Elementwise) and node not in self.taken
+        return free and node.output.shape == like.shape
+
+    def _epilogue(self, anchor: Node) -> list[Node]:
+        """The longest run of readers of which only the last one's result is needed elsewhere."""
+        members: list[Node] = []
+        closed = 0
+        pending: list[int] = []
+        node = anchor
+        while node.output not in self.results and not isinstance(node.op, ops.Copy):
+            for reader in self.graph.consumers[node.output]:
+                if self.position[reader] not in pending:
+                    heapq.heappush(pending, self.position[reader])
+            if not pending or len(members) == MAX_FUSED_NODES:
+                break
+            node = self.graph.nodes[heapq.heappop(pending)]
+            if not self._can_join(node, anchor.output):
+                break
+            members.append(node)
+            closed = closed if pending else len(members)
+        self.taken.update(members[:closed])
+        return members[:closed]
+
+    def _with_producers(self, nodes: list[Node], like: Value) -> list[Node]:
+        """`nodes`, and the elementwise nodes that serve them alone."""
+        members = set(nodes)
+        pending = [-self.position[v.node] for node in nodes for v in node.inputs if v.node]
+        heapq.heapify(pending)
+        while pending and len(members) < MAX_FUSED_NODES:
+            node = self.graph.nodes[-heapq.heappop(pending)]
+            if node in members or not self._can_join(node, like) or isinstance(node.op, ops.Copy):
+                continue
+            if node.output in self.results or not members >= set(self.graph.consumers[node.output]):
+                continue
+            members.add(node)
+            self.taken.add(node)
+            for value in node.inputs:
+                if value.node is not None:
+                    heapq.heappush(pending, -self.position[value.node])
+        return sorted(members, key=self.position.__getitem__)

@@ -1,0 +1,157 @@
+"""The one driver of rewrite rules. It owns traversal, sharing, nested graphs and termination."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from nnkiln.ir import ops
+from nnkiln.ir.builder import Builder, current
+from nnkiln.ir.graph import Graph, Value
+from nnkiln.ir.op import Op
+from nnkiln.ir.types import Array, DType, TensorType
+
+# Takes a node's operator and inputs; returns an equal value, or None to decline.
+Rule = Callable[..., Value | None]
+SomeRule = TypeVar("SomeRule", bound=Rule)
+
+# Rules apply at once to the nodes that rules make, so few sweeps are ever needed.
+MAX_SWEEPS = 8
+# Past this depth of rules within rules, the rest waits for the next sweep.
+MAX_NESTING = 40
+# Constants up to this size are shared by content, so that nodes that use them can be.
+SHARED_CONSTANT_ELEMENTS = 64
+
+
+class Rules:
+    """A named set of rewrite rules, tried in the order of their definition."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._rules: dict[type[Op], list[Rule]] = defaultdict(list)
+
+    def rule(self, *kinds: type[Op]) -> Callable[[SomeRule], SomeRule]:
+        def register(function: SomeRule) -> SomeRule:
+            for kind in kinds:
+                self._rules[kind].append(function)
+            return function
+
+        return register
+
+    def for_op(self, op: Op) -> list[Rule]:
+        return [rule for kind in type(op).__mro__ for rule in self._rules.get(kind, ())]
+
+    def __call__(self, graph: Graph) -> Graph:
+        """Rewrites until no rule applies."""
+        for _ in range(MAX_SWEEPS):
+            rewriter = Rewriter(self)
+            graph = rewriter.sweep(graph)
+            if not rewriter.applied:
+                break
+        return graph
+
+
+class Rewriter(Builder):
+    """Rebuilds a graph, offering each node to the rules and merging equal nodes.
+
+    `after` may replace each value, given it in the old graph and in the new.
+    """
+
+    def __init__(self, rules: Rules, after: Callable[[Value, Value], Value] | None = None) -> None:
+        super().__init__()
+        self.after = after
+        self.rules = rules
+        self.applied = 0
+        self.readers: Counter[Value] = Counter()
+        self._existing: dict[Hashable, tuple[Value, ...]] = {}
+        self._nesting = 0
+
+    def sweep(self, graph: Graph) -> Graph:
+        self.conditions = {condition.slack: condition for condition in graph.conditions}
+        new: dict[Value, Value] = {}
+        results = Counter(graph.outputs)
+
+        def bind(old: Value, value: Value) -> None:
+            new[old] = value if self.after is None else self.after(old, value)
+            self.readers[new[old]] += len(graph.consumers.get(old, ())) + results[old]
+
+        with self:
+            for value in graph.inputs:
+                bind(value, self.input(value.type))
+            for node in graph.nodes:
+                self.origins = node.origins
+                inputs = [new[value] for value in node.inputs]
+                for value in dict.fromkeys(inputs):
+                    self.readers[value] -= 1  # now counts only the other readers
+                known = node.outputs[0].known if node.outputs else None
+                if known is not None:
+                    outputs: Sequence[Value] = [self.known(known, node.output.dtype)]
+                else:
+                    outputs = self.add_many(self._with_rewritten_graphs(node.op), *inputs)
+                for value in dict.fromkeys(inputs):
+                    self.readers[value] += value not in outputs
+                for old, value in zip(node.outputs, outputs, strict=True):
+                    bind(old, value)
+            return self.finish([new[value] for value in graph.outputs])
+
+    def _with_rewritten_graphs(self, op: Op) -> Op:
+        if not isinstance(op, ops.Nested):
+            return op
+        inner = [Rewriter(self.rules, self.after) for _ in op.graphs]
+        graphs = [rewriter.sweep(graph) for rewriter, graph in zip(inner, op.graphs, strict=True)]
+        self.applied += sum(rewriter.applied for rewriter in inner)
+        return op.with_graphs(*graphs)
+
+    def require(self, condition: Any) -> None:
+        """The graph's own conditions are kept, and an equal graph needs no others."""
+
+    def known(self, content: Array, dtype: DType) -> Value:
+        if content.size > SHARED_CONSTANT_ELEMENTS or content.dtype == object:
+            return super().known(content, dtype)
+        key = (dtype, content.dtype, content.shape, content.tobytes())
+        if key not in self._existing:
+            self._existing[key] = (super().known(content, dtype),)
+        return self._existing[key][0]
+
+    def append(
+        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
+    ) -> tuple[Value, ...]:
+        key = (op, inputs)
+        if key not in self._existing:
+            replacement = self._try_rules(op, inputs, results)
+            made = super().append(op, inputs, results) if replacement is None else (replacement,)
+            self._existing[key] = made
+        return self._existing[key]
+
+    def _try_rules(
+        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
+    ) -> Value | None:
+        if self._nesting >= MAX_NESTING:
+            return None
+        origins = self.origins
+        self._nesting += 1
+        try:
+            for rule in self.rules.for_op(op):
+                replacement = rule(op, *inputs)
+                if replacement is not None:
+                    assert [replacement.type] == list(results), f"{rule.__name__} changed a type"
+                    self.applied += 1
+                    return replacement
+            return None
+        finally:
+            self._nesting -= 1
+            self.origins = origins
+
+
+def take_over(value: Value) -> bool:
+    """Whether the node being rewritten is the only reader of `value`.
+
+    If so, the rule may absorb its producer, whose origins pass to the nodes that the rule makes.
+    """
+    rewriter = current()
+    assert isinstance(rewriter, Rewriter)
+    if value.node is None or rewriter.readers[value] > 0:
+        return False
+    rewriter.origins = tuple(dict.fromkeys([*value.node.origins, *rewriter.origins]))
+    return True

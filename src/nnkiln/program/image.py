@@ -1,0 +1,121 @@
+"""Links one ELF object into a flat image that runs at any address, with no LLVM at hand."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_X86_64, _AARCH64 = 62, 183
+_SYMBOL_TABLE, _RELOCATIONS = 2, 4
+_ALLOCATED, _WRITABLE = 2, 1
+_FUNCTION = 2
+# Each jumps to the address in the 8 bytes that follow it.
+_STUBS = {
+    _X86_64: bytes.fromhex("ff2502000000cccc"),  # jmp [rip + 2]
+    _AARCH64: struct.pack("<II", 0x58000050, 0xD61F0200),  # ldr x16, pc + 8; br x16
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    """Code and its constants, to be placed at the start of a page.
+
+    `functions` gives each function's offset; `imports` the offset of the word that must be given
+    each outside function's address.
+    """
+
+    code: bytes
+    functions: dict[str, int]
+    imports: dict[str, int]
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+def _field(shift: int, bits: int, value: int) -> int:
+    return (value & ((1 << bits) - 1)) << shift
+
+
+def _page_distance(target: int, place: int) -> int:
+    pages = (target >> 12) - (place >> 12)
+    return _field(29, 2, pages) | _field(5, 19, pages >> 2)
+
+
+def _page_offset(scale: int) -> Callable[[int, int], int]:
+    return lambda target, _: _field(10, 12, (target & 0xFFF) >> scale)
+
+
+# The bits that each kind of relocation adds to a 32-bit word, given its target and its own place.
+_PATCHES: dict[tuple[int, int], Callable[[int, int], int]] = {
+    (_X86_64, 2): lambda target, place: _field(0, 32, target - place),  # PC32
+    (_X86_64, 4): lambda target, place: _field(0, 32, target - place),  # PLT32
+    (_AARCH64, 261): lambda target, place: _field(0, 32, target - place),  # PREL32
+    (_AARCH64, 275): _page_distance,
+    (_AARCH64, 277): _page_offset(0),  # ADD
+    (_AARCH64, 278): _page_offset(0),  # loads of 8, 16, 32, 64 and 128 bits
+    (_AARCH64, 284): _page_offset(1),
+    (_AARCH64, 285): _page_offset(2),
+    (_AARCH64, 286): _page_offset(3),
+    (_AARCH64, 299): _page_offset(4),
+    (_AARCH64, 282): lambda target, place: _field(0, 26, (target - place) >> 2),  # JUMP26
+    (_AARCH64, 283): lambda target, place: _field(0, 26, (target - place) >> 2),  # CALL26
+}
+
+
+def link(elf: bytes) -> Image:
+    (machine,) = struct.unpack_from("<H", elf, 18)
+    table, count = struct.unpack_from("<Q12xH", elf, 40)
+    sections = [
+        _Section(*struct.unpack_from("<IIQQQQIIQQ", elf, table + 64 * i)) for i in range(count)
+    ]
+
+    def content(section: _Section) -> bytes:
+        return elf[section.offset : section.offset + section.size]
+
+    code = bytearray()
+    starts: dict[int, int] = {}
+    for index, section in enumerate(sections):
+        if section.flags & _ALLOCATED:
+            assert not section.flags & _WRITABLE, "generated code has no globals"
+            code += bytes(-len(code) % max(section.alignment, 1))
+            starts[index] = len(code)
+            code += content(section)
+
+    functions: dict[str, int] = {}
+    imports: dict[str, int] = {}
+    addresses: list[int] = []
+    symbols = next(section for section in sections if section.type == _SYMBOL_TABLE)
+    names = content(sections[symbols.link])
+    for name_at, kind, _, home, value, _ in struct.iter_unpack("<IBBHQQ", content(symbols)):
+        name = names[name_at : names.index(0, name_at)].decode()
+        if name and not home:
+            code += bytes(-len(code) % 16)
+            addresses.append(len(code))
+            imports[name] = len(code) + 8
+            code += _STUBS[machine] + bytes(8)
+            continue
+        addresses.append(starts.get(home, 0) + value)
+        if kind & 0xF == _FUNCTION:
+            functions[name] = addresses[-1]
+
+    for section in sections:
+        if section.type == _RELOCATIONS and section.info in starts:
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content(section)):
+                assert (machine, kind) in _PATCHES, f"unknown relocation {kind}"
+                place = starts[section.info] + offset
+                (word,) = struct.unpack_from("<I", code, place)
+                patch = _PATCHES[machine, kind](addresses[symbol] + addend, place)
+                struct.pack_into("<I", code, place, word | patch)
+    return Image(bytes(code), functions, imports)

@@ -1,0 +1,44 @@
+"""The result of compiling: all that is needed to run a model, with no compiler at hand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkiln.dims import Size
+from nnkiln.program.image import Image
+from nnkiln.program.signature import Port
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """One step of a program, for profiles. `origins` are the model's own nodes."""
+
+    name: str
+    origins: tuple[str, ...]
+    multiply_adds: Size
+
+
+@dataclass(frozen=True)
+class Program:
+    """See `abi` for the functions in `image`.
+
+    `state` is the initial content of the state. `guards` are the inputs that must have given
+    contents. `checks` are the messages of the failure codes from `Status.FIRST_CHECK` on.
+    """
+
+    target: str
+    image: Image
+    weights: np.ndarray[Any, Any]
+    state: bytes
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    late_outputs: tuple[bool, ...]
+    guards: dict[str, np.ndarray[Any, Any]]
+    frame_words: int
+    blocks: int
+    workspace_bytes: Size
+    checks: tuple[str, ...]
+    kernels: tuple[KernelInfo, ...]

@@ -1,0 +1,89 @@
+"""Memory that native code uses: executable images, aligned bytes and a model's state."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+import struct
+import weakref
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import Unsupported
+from nnkiln.program.abi import ALIGNMENT, LINE_WORDS
+from nnkiln.program.image import Image
+
+_process = ctypes.CDLL(None, use_errno=True)
+
+
+@functools.cache
+def _import_address(name: str) -> int:
+    """From Python or the C library; else the maths library; else float16's conversion routines."""
+    for path in (None, "libm.so.6", "libgcc_s.so.1"):
+        if function := getattr(ctypes.CDLL(path), name, None):
+            return ctypes.cast(function, ctypes.c_void_p).value or 0
+    raise Unsupported(f"this system's libraries lack the function {name}")
+
+
+class Code:
+    """An image in executable memory, which is never writable at the same time."""
+
+    def __init__(self, image: Image) -> None:
+        self._functions = image.functions
+        self._pages = mmap.mmap(-1, len(image.code), flags=mmap.MAP_PRIVATE)
+        self._pages.write(image.code)
+        for name, offset in image.imports.items():
+            struct.pack_into("<Q", self._pages, offset, _import_address(name))
+        self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
+        start, size = ctypes.c_void_p(self._start), ctypes.c_size_t(len(image.code))
+        if _process.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
+            reason = os.strerror(ctypes.get_errno())
+            raise Unsupported(f"this process may not run generated code: {reason}")
+
+    def address(self, function: str) -> int:
+        return self._start + self._functions[function]
+
+    def call(self, function: str, *words: int) -> int:
+        """Calls a function of 64-bit words, without Python's lock."""
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(words))
+        result: int = prototype(self.address(function))(*words)
+        return result
+
+
+def aligned_zeros(size: int) -> np.ndarray[Any, Any]:
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:size]
+
+
+def aligned(content: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Bytes that start on a cache line: `content` itself if it does."""
+    if content.ctypes.data % ALIGNMENT == 0:
+        return content
+    copy = aligned_zeros(content.size)
+    copy[:] = content
+    return copy
+
+
+class State:
+    """The tensors that last between runs, and the mutex with which runs take turns."""
+
+    def __init__(self, initial: bytes) -> None:
+        self.initial = np.frombuffer(initial, np.uint8)
+        self.content = aligned(self.initial.copy())
+        self.mutex = aligned_zeros(8 * LINE_WORDS)
+        _states.add(self)
+
+
+_states: weakref.WeakSet[State] = weakref.WeakSet()
+
+
+def _unlock_states() -> None:
+    """A forked child has none of the threads that may have held a mutex."""
+    for state in _states:
+        state.mutex[:] = 0
+
+
+os.register_at_fork(after_in_child=_unlock_states)

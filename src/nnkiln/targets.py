@@ -1,0 +1,174 @@
+"""Descriptions of the CPUs that code is generated for. A new CPU is one entry in `TARGETS`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass, replace
+
+from nnkiln.errors import InvalidInput, Unsupported
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An exact integer instruction that adds `depth` products into each int32 lane.
+
+    An intrinsic that `accumulates` takes the running sums first. Without an intrinsic, the
+    products are spelled out and LLVM picks the instructions.
+    """
+
+    activations: str
+    weights: str
+    depth: int
+    intrinsic: str | None = None
+    accumulates: bool = True
+
+
+@dataclass(frozen=True)
+class Target:
+    """What kernels may ask about a CPU.
+
+    `wide_dot` takes 16-bit operands; `narrow_dot`, if there is one, takes 8-bit operands.
+    `needs` are the flags in /proc/cpuinfo of a machine that can run the code.
+    """
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    needs: str
+    vector_bytes: int
+    registers: int
+    wide_dot: Dot
+    narrow_dot: Dot | None = None
+    has_fma: bool = True
+    has_rounding: bool = True
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.split("-")[0]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.architecture == "x86_64"
+
+
+def _pmaddwd(intrinsic: str) -> Dot:
+    return Dot("int16", "int16", 2, intrinsic, accumulates=False)
+
+
+def _with_vnni(base: Target, name: str, feature: str, flag: str) -> Target:
+    bits = 8 * base.vector_bytes
+    return replace(
+        base,
+        name=name,
+        features=feature,
+        needs=f"{base.needs} {flag}",
+        wide_dot=Dot("int16", "int16", 2, f"llvm.x86.avx512.vpdpwssd.{bits}"),
+        narrow_dot=Dot("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}"),
+    )
+
+
+_X86_64 = Target(
+    name="x86-64",
+    triple="x86_64-unknown-linux-gnu",
+    cpu="x86-64",
+    features="",
+    needs="sse2",
+    vector_bytes=16,
+    registers=16,
+    wide_dot=_pmaddwd("llvm.x86.sse2.pmadd.wd"),
+    has_fma=False,
+    has_rounding=False,
+)
+_X86_64_V2 = replace(
+    _X86_64,
+    name="x86-64-v2",
+    cpu="x86-64-v2",
+    needs="ssse3 sse4_1 sse4_2 popcnt cx16",
+    has_rounding=True,
+)
+_X86_64_V3 = replace(
+    _X86_64_V2,
+    name="x86-64-v3",
+    cpu="x86-64-v3",
+    needs=f"{_X86_64_V2.needs} avx avx2 fma f16c bmi1 bmi2 abm movbe",
+    vector_bytes=32,
+    wide_dot=_pmaddwd("llvm.x86.avx2.pmadd.wd"),
+    has_fma=True,
+)
+_X86_64_V4 = replace(
+    _X86_64_V3,
+    name="x86-64-v4",
+    cpu="x86-64-v4",
+    needs=f"{_X86_64_V3.needs} avx512f avx512bw avx512cd avx512dq avx512vl",
+    vector_bytes=64,
+    registers=32,
+    wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
+)
+_AARCH64 = Target(
+    name="aarch64",
+    triple="aarch64-unknown-linux-gnu",
+    cpu="generic",
+    features="+neon,-outline-atomics",
+    needs="asimd",
+    vector_bytes=16,
+    registers=32,
+    wide_dot=Dot("int16", "int16", 1),
+)
+_AARCH64_DOTPROD = replace(
+    _AARCH64,
+    name="aarch64-dotprod",
+    features=f"{_AARCH64.features},+dotprod",
+    needs="asimd asimddp",
+    narrow_dot=Dot("int8", "int8", 4, "llvm.aarch64.neon.sdot.v4i32.v16i8"),
+)
+
+# Slowest first: "host" is the last one that the machine can run.
+TARGETS = {
+    target.name: target
+    for target in (
+        _X86_64,
+        _X86_64_V2,
+        _X86_64_V3,
+        _with_vnni(_X86_64_V3, "x86-64-v3-vnni", "+avxvnni", "avx_vnni"),
+        _X86_64_V4,
+        _with_vnni(_X86_64_V4, "x86-64-v4-vnni", "+avx512vnni", "avx512_vnni"),
+        _AARCH64,
+        _AARCH64_DOTPROD,
+    )
+}
+
+
+@functools.cache
+def host_facts() -> dict[str, str]:
+    """The first processor's entry in /proc/cpuinfo."""
+    if not os.path.exists("/proc/cpuinfo"):
+        raise Unsupported("nnkiln runs on Linux, on x86-64 and AArch64")
+    facts = {}
+    with open("/proc/cpuinfo") as lines:
+        for line in iter(lambda: lines.readline().strip(), ""):
+            key, _, value = line.partition(":")
+            facts[key.strip()] = value.strip()
+    return facts
+
+
+def runnable_targets() -> list[Target]:
+    facts = host_facts()
+    flags = set(facts.get("flags", facts.get("Features", "")).split())
+    return [target for target in TARGETS.values() if flags.issuperset(target.needs.split())]
+
+
+def find_runnable(name: str) -> Target:
+    """The target called `name`, or the best one for "host"."""
+    runnable = runnable_targets()
+    if not runnable:
+        raise Unsupported("nnkiln runs on x86-64 and AArch64 processors")
+    if name == "host":
+        return runnable[-1]
+    if name not in TARGETS:
+        raise InvalidInput(f"unknown target {name!r}; choose from host, {', '.join(TARGETS)}")
+    if TARGETS[name] not in runnable:
+        names = ", ".join(target.name for target in runnable)
+        raise Unsupported(f"this machine cannot run target {name!r}; it can run {names}")
+    return TARGETS[name]
