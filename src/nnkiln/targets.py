@@ -41,6 +41,7 @@ class Target:
     registers: int
     wide_dot: Dot
     narrow_dot: Dot | None = None
+    vector_register_class: str = "x"
     has_fma: bool = True
     has_rounding: bool = True
 
@@ -103,6 +104,7 @@ _X86_64_V4 = replace(
     cpu="x86-64-v4",
     needs=f"{_X86_64_V3.needs} avx512f avx512bw avx512cd avx512dq avx512vl",
     vector_bytes=64,
+    vector_register_class="v",
     registers=32,
     wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
 )
@@ -114,6 +116,7 @@ _AARCH64 = Target(
     needs="asimd",
     vector_bytes=16,
     registers=32,
+    vector_register_class="w",
     wide_dot=Dot("int16", "int16", 1),
 )
 _AARCH64_DOTPROD = replace(

@@ -102,8 +102,14 @@ class Function:
             yield lambda condition: self.code.leave(after, condition.register)
 
     @contextmanager
-    def loop(self, stop: Index, *, start: Index = 0, step: int = 1) -> Iterator[Index]:
-        """Like `range`, for a positive step."""
+    def loop(
+        self, stop: Index, *, start: Index = 0, step: int = 1, tight: bool = False
+    ) -> Iterator[Index]:
+        """Like `range`, for a positive step.
+
+        LLVM turns addresses into running pointers only in a `tight` loop. Elsewhere the counter is
+        hidden from it, since that analysis took 40% of compile time and gained nothing.
+        """
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
             yield start
             return
@@ -111,8 +117,9 @@ class Function:
         with self.when(start < stop), self.forever() as leave_if:
             position = counter.value
             yield position
-            counter.value = position + step
-            leave_if(position + step >= stop)
+            following = position + step if tight else (position + step).opaque()
+            counter.value = following
+            leave_if(following >= stop)
 
     def spans(self, count: Index, lanes: int) -> Iterator[Span]:
         """Covers `count` positions with whole vectors in a loop, then one partial vector.
@@ -184,7 +191,8 @@ class Function:
         operands = [sums, activations, weights][0 if dot.accumulates else 1 :]
         registers = [operand.register for operand in operands]
         result = Value(self.code, self.code.intrinsic(dot.intrinsic, i32, sums.lanes, registers))
-        return result if dot.accumulates else sums + result
+        # Left to itself, LLVM reorders a chain of these additions and runs out of registers.
+        return result if dot.accumulates else (sums + result).opaque()
 
     def pause(self) -> None:
         self.code.pause()

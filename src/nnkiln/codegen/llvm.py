@@ -173,6 +173,11 @@ class Emitter:
         call = self._call(name, _type(dtype, lanes), [(x.type, x.name) for x in operands])
         return Register(dtype, lanes, self._pure(call))
 
+    def opaque(self, x: Register) -> Register:
+        """The same value, about which LLVM knows nothing. It must fit one register."""
+        kind = "r" if x.lanes == 1 else self.target.vector_register_class
+        return x._replace(name=self._effect(f'call {x.type} asm "", "={kind},0"({x}) memory(none)'))
+
     # Lanes
 
     def shuffle(self, a: Register, b: Register | None, indices: Sequence[int]) -> Register:

@@ -121,6 +121,10 @@ class Value:
             return self.builtin("fmuladd", factor, addend)
         return self * factor + addend
 
+    def opaque(self) -> Value:
+        """The same value, which the code generator may not reason about."""
+        return self._new(self.code.opaque(self.register))
+
     def cast(self, dtype: DType) -> Value:
         """Converts each lane. A float must be within an integer type's range."""
         if dtype == boolean and self.dtype != boolean:

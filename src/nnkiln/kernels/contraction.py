@@ -285,7 +285,7 @@ class _Contraction:
             unroll = max(length // depth, 1)
         stride = unroll * depth
         looped = length if stride == 1 else length - length % stride
-        with k.loop(looped, step=stride) as position:
+        with k.loop(looped, step=stride, tight=True) as position:
             at = k.moved((x, weights), self.run, position)
             for step in range(0, stride, depth):
                 self._step(k.moved(at, self.run, step), depth, sums, spans)

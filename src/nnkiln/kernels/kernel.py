@@ -12,7 +12,7 @@ from nnkiln.codegen.function import Function, Span
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import graph
-from nnkiln.ir.types import Array, DType, i64
+from nnkiln.ir.types import Array, DType, i64, u64
 from nnkiln.kernels.layout import Axis, total
 from nnkiln.program.abi import FRAME_STATUS
 from nnkiln.targets import Target
@@ -155,7 +155,9 @@ class Kernel(Function):
                 yield inner, positions + rest
 
     def _divide(self, task: Index, extent: Index) -> tuple[Index, Index]:
-        quotient = task // (extent if isinstance(extent, Value) else max(extent, 1))
+        """Unsigned division is the cheaper."""
+        divisor = self.value(greater(extent, 1)).cast(u64)
+        quotient = (self.value(task).cast(u64) // divisor).cast(i64)
         return quotient, task - quotient * extent
 
     # Vectors along an axis

@@ -12,6 +12,8 @@ from nnkiln.kernels.kernel import TYPICAL_LENGTH
 # can use the previous one's result after four.
 PIPES = 2
 LATENCY = 4
+# A tile with as many loads as multiplies ran at half speed on Zen 3: loads keep up only in theory.
+LOAD_CYCLES = 0.75
 MAX_ROWS = 14
 MAX_VECTORS = 8
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
@@ -28,10 +30,11 @@ class Tile:
 
 
 def _step_cycles(rows: int, vectors: int) -> float:
-    """One step along the depth. Weights come from further away than activations do."""
+    """One step along the depth."""
     if not rows or not vectors:
         return 0
-    return max(rows * vectors / PIPES, (rows + vectors) / PIPES, LATENCY) + 0.15 * vectors + 0.1
+    multiplies = rows * vectors / PIPES
+    return max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
 
 
 def choose_tile(rows: Size, vectors: int, registers: int) -> Tile:
