@@ -13,6 +13,7 @@ from nnkiln.dims import Dim, Size
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.onnx import ops, structure  # noqa: F401  (importing ops fills the registry)
 from nnkiln.frontends.onnx.model import OnnxModel
+from nnkiln.frontends.onnx.ops.features import zipped_labels
 from nnkiln.frontends.onnx.scope import Scope
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir.graph import Value
@@ -113,4 +114,8 @@ def _metadata(model: ModelProto) -> dict[str, str]:
         "opsets": ", ".join(f"{o.domain or 'ai.onnx'} {o.version}" for o in model.opset_import),
     }
     custom = {f"custom.{entry.key}": entry.value for entry in model.metadata_props}
-    return {key: str(value) for key, value in {**fields, **custom}.items() if value}
+    return {
+        key: str(value)
+        for key, value in {**fields, **custom, **zipped_labels(model.graph)}.items()
+        if value
+    }

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 # Returns the node's one output, or all of them in order; None stands for one that is not wanted.
 Lower: TypeAlias = "Callable[[OnnxNode], Item | Sequence[Item | None]]"
 SomeLower = TypeVar("SomeLower", bound=Lower)
+# Returns the node's one output, or None to decline.
+Shortcut: TypeAlias = "Callable[[OnnxNode], Item | None]"
 
 # Before opset 7, broadcasting followed other rules. Older models load if their operators have not
 # changed since.
@@ -40,6 +42,19 @@ def lowering(*names: str, since: int = 1, domain: str = "") -> Callable[[SomeLow
             entries.append(Lowering(since, lower))
             entries.sort(key=lambda entry: -entry.since)
         return lower
+
+    return register
+
+
+SHORTCUTS: dict[tuple[str, str], Shortcut] = {}
+
+
+def shortcut(*names: str) -> Callable[[Shortcut], Shortcut]:
+    """Registers a function to try before the operators' own lowering."""
+
+    def register(attempt: Shortcut) -> Shortcut:
+        SHORTCUTS.update((("", name), attempt) for name in names)
+        return attempt
 
     return register
 

@@ -13,10 +13,12 @@ from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends.onnx import schemas, structure
 from nnkiln.frontends.onnx.model import OnnxModel, opsets_of
 from nnkiln.frontends.onnx.node import Item, OnnxNode
-from nnkiln.frontends.onnx.registry import canonical_domain, find_lowering
+from nnkiln.frontends.onnx.quantised import Quantised
+from nnkiln.frontends.onnx.registry import SHORTCUTS, canonical_domain, find_lowering
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.ir import build
 from nnkiln.ir.builder import current
+from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES, Array
 
@@ -37,7 +39,8 @@ class Scope:
     """The names visible in one graph or function body.
 
     `arguments` are the attributes of the function call around it. In the body of one of the
-    standard's functions, `origin` is the user's node that every node stands for.
+    standard's functions, `origin` is the user's node that every node stands for. `quantised` holds
+    the integers behind each value that was dequantised.
     """
 
     model: OnnxModel
@@ -47,6 +50,7 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     origin: str | None = None
     depth: int = 0
+    quantised: dict[Value, Quantised] = field(default_factory=dict)
 
     def call(
         self, graph: GraphProto, inputs: Sequence[Item], stored: Mapping[str, Array] | None = None
@@ -140,6 +144,9 @@ class Scope:
         schema = schemas.find_schema(domain, node.op_type, node.opset)
         if schema is not None:
             schemas.check_signature(node, schema)
+        attempt = SHORTCUTS.get((domain, node.op_type))
+        if attempt is not None and (result := attempt(node)) is not None:
+            return [result]
         lower = find_lowering(domain, node.op_type, node.opset)
         if lower is None:
             assert schema is not None

@@ -1,0 +1,180 @@
+"""Operators on boxes: suppressing those that overlap, and pooling what lies inside them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.frontends.common.indexing import flatten, true_positions
+from nnkiln.frontends.onnx import sampling
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar, widening
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.ir import build, flow
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import f32, i64
+
+
+def _columns(x: Value, count: int) -> list[Value]:
+    x = build.reshape(x, (*x.shape[:-1], count))
+    return [build.squeeze(build.slice_axis(x, -1, i, 1), -1) for i in range(count)]
+
+
+def _for_each(count: Size, compute: Callable[[Value], Value]) -> Value:
+    return flow.repeat(count, [], lambda index, _: (None, [], [compute(index)]))[0]
+
+
+class Boxes(NamedTuple):
+    top: Value
+    left: Value
+    bottom: Value
+    right: Value
+
+    @staticmethod
+    def of(boxes: Value, centred: bool) -> Boxes:
+        a, b, c, d = _columns(boxes, 4)
+        if centred:
+            return Boxes(b - d / 2, a - c / 2, b + d / 2, a + c / 2)
+        return Boxes(*(build.apply(f, *pair) for f in ("min", "max") for pair in ((a, c), (b, d))))
+
+    def at(self, indices: Value) -> Boxes:
+        return Boxes(*(build.gather(side, indices) for side in self))
+
+    def area(self) -> Value:
+        return build.clamp(self.bottom - self.top, 0) * build.clamp(self.right - self.left, 0)
+
+    def overlap(self, other: Boxes) -> Value:
+        """Intersection over union. Two empty boxes give NaN, which exceeds no threshold."""
+        inner = map(build.apply, ("max", "max", "min", "min"), self, other)
+        shared = Boxes(*inner).area()
+        return shared / (self.area() + other.area() - shared)
+
+
+def _survivors(boxes: Boxes, scores: Value, threshold: Value, limit: Size) -> Value:
+    """Up to `limit` positions, best first. Searching for each is cheaper than sorting them all."""
+
+    def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        (left,) = carried
+        best = build.arg_reduce("max", left, 0)
+        is_best = build.apply("equal", build.iota(left.shape[0]), best)
+        left = build.where(is_best | (boxes.overlap(boxes.at(best)) > threshold), -np.inf, left)
+        return (build.reduce("max", left, [0]) > -np.inf) & (count + 1 < limit), [left], [best]
+
+    start = build.constant(dims.minimum(limit, scores.shape[0]), i64) > 0
+    return flow.repeat_while(start, [build.clamp(scores, np.finfo(f32).min.item())], pick)[1]
+
+
+@lowering("NonMaxSuppression", since=10)
+def non_max_suppression(node: OnnxNode) -> Value:
+    boxes, scores, centred = node.input(0), node.input(1), node.flag("center_point_box")
+    require(boxes.rank == scores.rank == 3, f"{boxes.type} and {scores.type} must have rank 3")
+    most, threshold, floor = (node.optional(index) for index in (2, 3, 4))
+    batch, classes, count = scores.shape
+    boxes = build.reshape(boxes, (batch * count, 4))
+    scores = build.reshape(scores, (batch * classes, count))
+    limit = 0 if most is None else build.measure(build.clamp(most, 0, dims.MAX_DIM))
+    limit = dims.minimum(limit, count)
+    if 0 in (limit, batch, classes):
+        return build.full((0, 3), 0, i64)
+    overlap = build.constant(0, f32) if threshold is None else scalar(threshold)
+
+    def select(group: Value) -> Value:
+        """The boxes of one class in one image, padded with −1."""
+        own = build.gather(scores, group)
+        candidates = true_positions(own >= -np.inf if floor is None else own > scalar(floor))
+        sides = Boxes.of(build.gather(boxes, group // classes * count + candidates), centred)
+        kept = _survivors(sides, build.gather(own, candidates), overlap, limit)
+        slots = build.iota(kept.shape[0])
+        return build.scatter(build.full((limit,), -1, i64), slots, build.gather(candidates, kept))
+
+    selected = flatten(_for_each(batch * classes, select))
+    places = build.expand_dims(true_positions(selected >= 0), 1)
+    groups = places // limit
+    return build.concat([groups // classes, groups % classes, build.gather(selected, places)], 1)
+
+
+def _images_and_regions(node: OnnxNode, bins: Sequence[int]) -> tuple[Value, Value]:
+    x, regions = node.input(0), node.input(1)
+    require((x.rank, regions.rank) == (4, 2), f"regions of {regions.type} do not suit {x.type}")
+    require(len(bins) == 2 and min(bins) > 0, f"a region cannot be pooled to {list(bins)}")
+    return channels_last(x), regions
+
+
+@lowering("RoiAlign", since=10)
+@widening
+def roi_align(node: OnnxNode) -> Value:
+    bins = node.integer("output_height", 1), node.integer("output_width", 1)
+    images, regions = _images_and_regions(node, bins)
+    owners = build.reshape(node.input(2), regions.shape[:1])
+    owners = build.check_index(owners, images.shape[0], wrap=False)
+    ratio, mode = node.integer("sampling_ratio", 0), node.choice("mode", "avg", "max")
+    origin = node.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+    shifted = node.opset >= 16 and origin == "half_pixel"
+    regions = regions * node.real("spatial_scale", 1.0) - (0.5 if shifted else 0)
+
+    def taps_along(axis: int, start: Value, end: Value) -> sampling.Taps:
+        """Over [rows, columns, samples down, samples across]."""
+        size, dtype = images.shape[1 + axis], images.dtype
+        step = (end - start if shifted else build.clamp(end - start, 1)) / bins[axis]
+        needed = build.cast(build.apply("ceil", step), i64)
+        count = ratio if ratio > 0 else build.measure(build.clamp(needed, 0))
+        outer = build.reshape(build.iota(bins[axis], dtype), (bins[axis], *[1] * (3 - axis)))
+        inner = build.reshape(build.iota(count, dtype), (count, *[1] * (1 - axis)))
+        x = start + outer * step + (inner + 0.5) * step / count
+        near = (x >= -1) & (x <= size)  # these take the edge's value, and the rest are zero
+        return sampling.linear(
+            build.where(near, build.apply("min", build.clamp(x, 0), size - 1), -2)
+        )
+
+    def pool(index: Value) -> Value:
+        left, top, right, bottom = _columns(build.gather(regions, index), 4)
+        taps = [taps_along(0, top, bottom), taps_along(1, left, right)]
+        # The maximum is over the weighted corners, not over interpolated values, as in Caffe2.
+        terms = sampling.weighted_taps(images, build.gather(owners, index), taps)
+        samples = build.constant(terms.shape[2] * terms.shape[3], i64)
+        if mode == "max":
+            return build.where(samples > 0, build.reduce("max", terms, range(2, 6)), 0)
+        sums = build.reduce("add", terms, range(2, 6))
+        return sums / build.cast(build.clamp(samples, 1), sums.dtype)
+
+    return channels_first(_for_each(regions.shape[0], pool))
+
+
+@lowering("MaxRoiPool")
+@widening
+def max_roi_pool(node: OnnxNode) -> Value:
+    bins, scale = node.integers("pooled_shape"), node.real("spatial_scale", 1.0)
+    images, regions = _images_and_regions(node, bins)
+    count, height, width, channels = images.shape
+    pixels = build.reshape(images, (count * height * width, channels))
+
+    def spans(axis: int, first: Value, last: Value) -> tuple[Value, Value]:
+        """[bins, widest]: each bin's positions, with its last repeated; and whether it has any."""
+        first, last = (build.apply("round_away", edge * scale) for edge in (first, last))
+        step = build.clamp(last - first + 1, 1) / bins[axis]
+        index = build.expand_dims(build.iota(bins[axis], step.dtype), 1)
+        edges = build.apply("floor", index * step), build.apply("ceil", (index + 1) * step)
+        start, end = (
+            build.apply(
+                "min", build.clamp(build.cast(edge + first, i64), 0), images.shape[1 + axis]
+            )
+            for edge in edges
+        )
+        widest = build.measure(build.clamp(build.reduce("max", end - start, [0, 1]), 0))
+        return build.apply("min", start + build.iota(widest), end - 1), start < end
+
+    def pool(index: Value) -> Value:
+        owner, left, top, right, bottom = _columns(build.gather(regions, index), 5)
+        owner = build.check_index(build.cast(owner, i64), count, wrap=False)
+        (rows, has_rows), (columns, has_columns) = spans(0, top, bottom), spans(1, left, right)
+        places = build.expand_dims((owner * height + rows) * width, 1, 3)
+        inside = build.gather(pixels, places + build.expand_dims(columns, 1))
+        filled = build.expand_dims(has_rows, 1) & has_columns
+        return build.where(filled, build.reduce("max", inside, [2, 3]), 0)
+
+    return channels_first(_for_each(regions.shape[0], pool))

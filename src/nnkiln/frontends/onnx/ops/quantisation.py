@@ -1,0 +1,109 @@
+"""Conversions between real and quantised tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.errors import Unsupported
+from nnkiln.frontends.onnx.checks import require_equal
+from nnkiln.frontends.onnx.node import OnnxNode
+from nnkiln.frontends.onnx.quantised import (
+    Quantised,
+    quantise,
+    quantise_to_range,
+    saturate,
+    spread,
+)
+from nnkiln.frontends.onnx.registry import lowering
+from nnkiln.ir import build
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import DTYPES, DType, f32, i8, u8
+
+
+def _stored(node: OnnxNode, index: int) -> Value | None:
+    """An input; a constant of a type narrower than the IR's becomes the next type that holds it."""
+    item = node.items[index] if index < len(node.items) else None
+    if not isinstance(item, np.ndarray) or item.dtype.kind in "Oc":
+        return node.optional(index)
+    return build.constant(item.astype(i8 if "int" in item.dtype.name else f32))
+
+
+def _type_attribute(node: OnnxNode, name: str, default: DType) -> DType:
+    dtype = node.dtype(name) if node.integer(name, 0) else default
+    if dtype not in DTYPES:
+        raise Unsupported(f"tensors of {dtype} are not supported")
+    return dtype
+
+
+def _parameters(node: OnnxNode, x: Value, scale: Value, zero_point: Value) -> list[Value]:
+    """The float32 scale and the zero point, each in a form that broadcasts to `x`."""
+    axis, block = node.integer("axis", 1), node.integer("block_size", 0)
+    require(block >= 0, f"block_size cannot be negative: {block}")
+
+    def fitted(parameter: Value) -> Value:
+        if block and parameter.type.size != 1:
+            require(parameter.rank == x.rank, f"blocks of {parameter.type} do not suit {x.type}")
+            along = build.normalise_axis(axis, x.rank)
+            needed, given = dims.ceil_div(x.shape[along], block), parameter.shape[along]
+            require_equal(needed, given, f"{x.type} has {needed} blocks, not {given}")
+            parameter = _repeated(parameter, along, block, x.shape[along])
+        return spread(parameter, x, axis)
+
+    return [fitted(build.cast(scale, f32)), fitted(zero_point)]
+
+
+def _repeated(parameter: Value, axis: int, block: int, extent: dims.Size) -> Value:
+    head, blocks, tail = parameter.shape[:axis], parameter.shape[axis], parameter.shape[axis + 1 :]
+    if isinstance(extent, int):
+        block = min(block, extent)
+    copies = build.broadcast_to(
+        build.expand_dims(parameter, axis + 1), (*head, blocks, block, *tail)
+    )
+    return build.slice_axis(build.reshape(copies, (*head, blocks * block, *tail)), axis, 0, extent)
+
+
+@lowering("QuantizeLinear", since=10)
+@lowering("QuantizeLinear", domain="com.microsoft")
+def quantize_linear(node: OnnxNode) -> Value:
+    node.ignore("saturate")  # this concerns only the 8-bit floats
+    x, zero_point = node.input(0), node.optional(2)
+    dtype = _type_attribute(node, "output_dtype", u8 if zero_point is None else zero_point.dtype)
+    zero_point = build.constant(0, dtype) if zero_point is None else zero_point
+    require(zero_point.dtype == dtype, f"a {zero_point.dtype} zero point does not suit {dtype}")
+    require(dtype.kind in "iu", f"it cannot quantise to {dtype}")
+    scale, zero_point = _parameters(node, x, node.input(1), zero_point)
+    precision = _type_attribute(node, "precision", f32)
+    if precision == f32:
+        return quantise(node.scope.quantised.get(x) or build.cast(x, f32), scale, zero_point)
+    require(precision.kind == "f", f"it cannot divide in {precision}")
+    steps = build.cast(x, precision) / build.cast(scale, precision)
+    return saturate(build.cast(steps, np.promote_types(precision, f32)), zero_point)
+
+
+@lowering("DequantizeLinear", since=10)
+@lowering("DequantizeLinear", domain="com.microsoft")
+def dequantize_linear(node: OnnxNode) -> Value:
+    x, scale, zero_point = (_stored(node, index) for index in range(3))
+    x, scale = x if x is not None else node.input(0), scale if scale is not None else node.input(1)
+    zero_point = build.constant(0, x.dtype) if zero_point is None else zero_point
+    require(zero_point.dtype == x.dtype, f"a {zero_point.dtype} zero point does not suit {x.dtype}")
+    tensor = Quantised(x, *_parameters(node, x, scale, zero_point))
+    dtype = _type_attribute(node, "output_dtype", scale.dtype)
+    if dtype != f32 or x.dtype.kind == "f":
+        return build.cast(tensor.real(), dtype)
+    return remembered(node, tensor)
+
+
+def remembered(node: OnnxNode, tensor: Quantised) -> Value:
+    """The real values of `tensor`. Their readers can find the integers, and so leave these dead."""
+    real = tensor.real()
+    node.scope.quantised[real] = tensor
+    return real
+
+
+@lowering("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(node: OnnxNode) -> list[Value]:
+    tensor = quantise_to_range(node.input(0))
+    return [tensor.stored, *tensor.parameters]
