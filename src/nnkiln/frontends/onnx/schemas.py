@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 
+from nnkiln import dims
 from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.onnx.node import Item, OnnxNode, TensorList
+from nnkiln.frontends.reader import NotStatic
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES
@@ -84,10 +86,13 @@ def standard_body(node: OnnxNode, schema: OpSchema) -> FunctionProto:
             stored = schema.get_context_dependent_function_with_opset_version(
                 version, _resolved(node).SerializeToString(), types
             )
-    except (ValueError, RuntimeError, IndexError) as error:
+    except (onnx.shape_inference.InferenceError, ValueError, RuntimeError, IndexError) as error:
         raise InvalidModel(f"the standard gives it no meaning: {error}") from None
     body: FunctionProto = FunctionProto.FromString(stored)
     if not body.node:
+        shapes = (item.shape for item in node.items if isinstance(item, Value))
+        if symbolic := dims.dims_in(size for shape in shapes for size in shape):
+            raise NotStatic(dims=symbolic)  # some bodies are written only for known sizes
         raise Unsupported("the standard gives no definition for these attributes and inputs")
     for name, attribute in schema.attributes.items():
         if attribute.default_value.type != AttributeProto.UNDEFINED:

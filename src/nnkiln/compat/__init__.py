@@ -1,0 +1,1 @@
+"""The interfaces of other runtimes, so that a program need change only an import."""

@@ -1,0 +1,70 @@
+"""Trained networks against ONNX Runtime, and the classic ones that ship with ONNX."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_frontend.graphs import assert_close, floats, run_peer
+from support import large_model, shared
+
+import nnkiln
+from nnkiln.frontends.formats import open_reader
+from nnkiln.frontends.network import translate
+from nnkiln.program.signature import Facts
+
+LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
+
+
+def translated(path):
+    return translate(open_reader(path.read_bytes()), Facts(), {})
+
+
+def assert_agrees(path, feeds):
+    model = nnkiln.load(path)
+    for feed in feeds:
+        assert_close(list(model.run(feed).values()), run_peer(path.read_bytes(), feed))
+
+
+def tokens(batch, length):
+    ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
+    mask = (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def test_minilm_keeps_its_sizes_symbolic():
+    network = translated(large_model("minilm.onnx"))
+    assert network.outputs[0].info.shape == ("batch_size", "sequence_length", 384)
+    assert not network.graph.definers
+
+
+def test_minilm():
+    assert_agrees(large_model("minilm.onnx"), [tokens(1, 1), tokens(3, 17), tokens(1, 512)])
+
+
+def test_magika():
+    path = shared("models/magika/magika_v3_3.onnx")
+    assert not translated(path).graph.definers
+    text = np.frombuffer(shared("design.md").read_bytes()[: 3 * 2048], np.uint8)
+    rows = text.reshape(3, 2048).astype(np.int32)
+    assert_agrees(path, [{"bytes": rows[:1]}, {"bytes": rows}])
+
+
+def test_resnet18():
+    path = large_model("resnet18.onnx")
+    (port,) = translated(path).inputs
+    assert_agrees(path, [{port.name: floats(2, 3, 224, 224)}])
+
+
+def test_mnist():
+    assert_agrees(shared("models/odp/mnist-12.onnx"), [{"Input3": floats(1, 1, 28, 28)}])
+
+
+def test_there_are_nine_classic_networks():
+    assert len(LIGHT) == 9
+
+
+@pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
+def test_classic_network(path):
+    (port,) = open_reader(path.read_bytes()).description.inputs
+    assert_agrees(path, [{port.name: np.abs(floats(*port.shape))}])
