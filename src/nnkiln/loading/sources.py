@@ -1,40 +1,107 @@
-"""Getting a model's bytes from whatever names it."""
+"""Getting a model's bytes, and their digest, from whatever names it."""
 
 from __future__ import annotations
 
+import hashlib
 import os
-from dataclasses import dataclass
-from pathlib import Path
+import stat
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
+from nnkiln.errors import InvalidInput, InvalidModel, InvalidState, Unsupported
 
 _HUB = "hf://"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
-    """`folder` is where external data may lie; a model that came as bytes has none."""
+    """A model's content, known by its SHA-256. A file's bytes are read only when they are needed.
 
-    data: bytes
-    folder: Path | None = None
+    Until `release`, a file stays open, so that it may be removed or replaced in the meantime.
+    `folder` is where external data may lie; a model that came as bytes has none.
+    """
+
+    digest: bytes
+    size: int
+    data: bytes | None = field(default=None, repr=False)
+    path: str | None = None
+    _file: _OpenFile | None = None
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path) if self.path else f"model {self.digest.hex()[:8]}"
+
+    @property
+    def folder(self) -> str | None:
+        return os.path.dirname(self.path) if self.path else None
+
+    def read(self) -> bytes:
+        if self.data is not None:
+            return self.data
+        assert self.path is not None
+        with suppress(OSError):
+            data = (self._file or _OpenFile(os.open(self.path, os.O_RDONLY))).read(self.size)
+            if hashlib.sha256(data).digest() == self.digest:
+                return data
+        raise InvalidState(
+            f"{self.path} is needed for compiling, but has changed or gone since it was loaded"
+        )
+
+    def release(self) -> None:
+        self._file = None
+
+    def portable(self) -> Source:
+        """A copy for another process: with the bytes, unless they are no longer to be had."""
+        try:
+            return Source(self.digest, self.size, self.read(), self.path)
+        except InvalidState:
+            return Source(self.digest, self.size, None, self.path)
+
+
+class _OpenFile:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+
+    def read(self, size: int) -> bytes:
+        """Threads and forked children share the descriptor, so its position is not used."""
+        parts: list[bytes] = []
+        offset = 0
+        while offset < size and (part := os.pread(self._descriptor, size - offset, offset)):
+            parts.append(part)
+            offset += len(part)
+        return b"".join(parts)
 
 
 def read_source(source: object) -> Source:
     if isinstance(source, bytes | bytearray | memoryview):
-        return Source(bytes(source))
+        return _from_bytes(bytes(source))
     if isinstance(source, str) and source.startswith(_HUB):
         source = _download(source)
     if isinstance(source, str | os.PathLike):
-        path = Path(source)
+        path = os.fsdecode(source)
         try:
-            return Source(path.read_bytes(), path.absolute().parent)
-        except OSError as error:
-            raise InvalidModel(f"cannot read {path}: {error.strerror}") from None
+            return _from_file(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+        except (OSError, ValueError) as error:
+            raise InvalidModel(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if type(source).__name__ == "ModelProto":
-        return Source(source.SerializeToString(deterministic=True))  # type: ignore[attr-defined]
+        return _from_bytes(source.SerializeToString(deterministic=True))  # type: ignore[attr-defined]
     raise InvalidInput(
         f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
     )
+
+
+def _from_bytes(data: bytes, path: str | None = None) -> Source:
+    return Source(hashlib.sha256(data).digest(), len(data), data, path)
+
+
+def _from_file(path: str) -> Source:
+    with open(path, "rb", buffering=0) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # a pipe can be read only once
+            return _from_bytes(file.read(), path)
+        digest = hashlib.file_digest(file, "sha256").digest()
+        return Source(digest, file.tell(), None, path, _OpenFile(os.dup(file.fileno())))
 
 
 def _download(address: str) -> str:

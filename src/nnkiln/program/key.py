@@ -1,0 +1,81 @@
+"""Cache keys: SHA-256 over named ingredients, always with the compiler's own fingerprint."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+
+from nnkiln.program import codec
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def digest(**ingredients: object) -> bytes:
+    hasher = hashlib.sha256()
+    for chunk in codec.encode(ingredients):
+        hasher.update(chunk)
+    return hasher.digest()
+
+
+def key_of(kind: str, **ingredients: object) -> bytes:
+    return digest(kind=kind, compiler=COMPILER, **ingredients)
+
+
+def compiler_is_as_fingerprinted() -> bool:
+    """Whether the modules imported so far are those that COMPILER stands for.
+
+    The compiler is imported late. If nnkiln was upgraded under a running process, that process
+    holds parts of two releases, and what it compiles must not be stored under either.
+    """
+    for name, module in sys.modules.copy().items():
+        path = getattr(module, "__file__", "") if name.startswith("nnkiln.") else ""
+        if path in _sources and path not in _checked:
+            if _read(path) != _sources[path]:
+                return False
+            _checked.add(path)
+    return bool(_sources)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.sha256(file.read()).digest()
+    except OSError:
+        return b""
+
+
+def _source_files(folder: str) -> Iterator[str]:
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    for entry in entries:
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _source_files(entry.path)
+
+
+def _llvm_release() -> tuple[object, ...]:
+    """llvmlite's release and commit, and the size of its library, which holds LLVM."""
+    spec = importlib.util.find_spec("llvmlite")
+    folder = os.path.dirname(spec.origin or "") if spec else ""
+    library = os.path.join(folder, "binding", "libllvmlite.so")
+    size = os.path.getsize(library) if os.path.exists(library) else 0
+    return _read(os.path.join(folder, "_version.py")), size
+
+
+def _fingerprint() -> bytes:
+    hasher = hashlib.sha256(digest(llvm=_llvm_release()))
+    for path, content in _sources.items():
+        hasher.update(os.fsencode(path.removeprefix(_PACKAGE)) + b"\0" + content)
+    # A frozen application has no source to tell its compiler by, so it trusts no one else's work.
+    return hasher.digest() if _sources else os.urandom(32)
+
+
+_sources = {path: _read(path) for path in sorted(_source_files(_PACKAGE))}
+_checked: set[str] = set()
+COMPILER = _fingerprint()
