@@ -48,14 +48,18 @@ class _Fuser:
         backwards = self.graph.nodes[::-1]
         anchors = [node for node in backwards if isinstance(node.op, ops.Product | ops.Reduce)]
         epilogues = {anchor: self._epilogue(anchor) for anchor in anchors}
+        # A group claims its producers from its last node, before any of them can start a group.
+        endings = {(anchor, *after)[-1]: anchor for anchor, after in epilogues.items()}
         groups = []
         for node in backwards:
-            if node in epilogues:
-                after = self._with_producers(epilogues[node], node.output)
+            if (anchor := endings.get(node)) is not None:
+                after = self._with_producers(epilogues[anchor], anchor.output)
                 before = []
-                if isinstance(node.op, ops.Reduce):
-                    before = self._with_producers([node], node.inputs[0])[:-1]
-                groups.append(Group(node, tuple(before), tuple(after)))
+                if isinstance(anchor.op, ops.Reduce):
+                    before = self._with_producers([anchor], anchor.inputs[0])[:-1]
+                groups.append(Group(anchor, tuple(before), tuple(after)))
+            elif node in epilogues:
+                continue
             elif not isinstance(node.op, ops.Elementwise):
                 groups.append(Group(node))
             elif node not in self.taken:
