@@ -32,11 +32,15 @@ class _Timeline:
     def __init__(self) -> None:
         self.now = 0
         self.lives: dict[Buffer, _Life] = {}
+        # For each buffer that was first used inside a loop that has ended, when that loop began.
+        self._loop_starts: dict[Buffer, int] = {}
 
     def touch(self, buffers: Iterable[Buffer]) -> None:
         self.now += 1
         for buffer in buffers:
-            self.lives.setdefault(buffer, _Life(self.now, self.now)).last = self.now
+            life = self.lives.setdefault(buffer, _Life(self.now, self.now))
+            # What is read after a loop holds slices that were written by every iteration.
+            life.first, life.last = self._loop_starts.get(buffer, life.first), self.now
 
     def walk(self, steps: Sequence[Step]) -> set[Buffer]:
         """Returns the buffers that the steps use."""
@@ -59,6 +63,7 @@ class _Timeline:
                     used |= inside
                     # What was there before the loop is read again by every iteration.
                     buffers = [buffer for buffer in inside if self.lives[buffer].first <= start]
+                    self._loop_starts.update(dict.fromkeys(inside.difference(buffers), start + 1))
                     buffers += [step.until.buffer] if isinstance(step.until, View) else []
             self.touch(buffers)
             used.update(buffers)
