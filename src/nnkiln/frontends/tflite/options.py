@@ -23,6 +23,7 @@ _ENUMS = {
     "padding": tflite.Padding,
     "mode": tflite.MirrorPadMode,
     "kernel_type": tflite.LSTMKernelType,
+    "quantized_bias_type": tflite.TensorType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
 }
 # These repeat the type of one of the operator's tensors, which is what the kernels go by.
@@ -32,7 +33,6 @@ _TENSOR_TYPES = {
     "out_data_type",
     "out_type",
     "output_type",
-    "quantized_bias_type",
 }
 
 

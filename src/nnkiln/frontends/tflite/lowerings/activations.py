@@ -28,16 +28,17 @@ from nnkiln.frontends.tflite.lowerings.tensors import (
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import i8, i16, i32
+from nnkiln.ir.types import f64, i8, i16, i32
 
 
 @lowering("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
 def relu(op: Operation, x: Tensor) -> Value:
     if not x.is_quantised:
         return activate(x.value, op.name)
-    if x.same_scale(op.output):
-        return build.clamp(x.value, *stored_range(op.output, op.name))
-    return requantise(x.centred(), float(x.scale32 / op.output.scale32), op.output, op.name)
+    # TFLite Micro's RELU6 takes it that the output has the input's scale.
+    if x.same_scale(op.output) or (op.micro and op.name == "RELU6"):
+        return build.clamp(x.value, *stored_range(x, op.name))
+    return requantise(x.centred(), x.scale / op.output.scale, op.output, op.name)
 
 
 @lowering("LEAKY_RELU")
@@ -46,10 +47,9 @@ def leaky_relu(op: Operation, x: Tensor, *, alpha: float = 0.0) -> Value:
         return activations.leaky_relu(x.value, alpha)
 
     def on_stored(x: Tensor) -> Value:
-        slope = x.scale32 * np.float32(alpha) / op.output.scale32
         steps = x.centred()
-        below = scaled(steps if alpha >= 0 else -steps, abs(float(slope)))
-        above = scaled(steps, float(x.scale32 / op.output.scale32))
+        below = scaled(steps if alpha >= 0 else -steps, x.scale * abs(alpha) / op.output.scale)
+        above = scaled(steps, x.scale / op.output.scale)
         return saturate(build.where(steps < 0, below, above), op.output)
 
     return tables.tabulated(on_stored, x)
@@ -59,11 +59,7 @@ def leaky_relu(op: Operation, x: Tensor, *, alpha: float = 0.0) -> Value:
 def prelu(op: Operation, x: Tensor, alpha: Tensor) -> Value:
     if x.is_float:
         return activations.leaky_relu(x.value, alpha.value)
-    if op.micro:
-        identity, slope = x.scale / op.output.scale, x.scale * alpha.scale / op.output.scale
-    else:
-        identity = float(x.scale32 / op.output.scale32)
-        slope = float(x.scale32 * alpha.scale32 / op.output.scale32)
+    identity, slope = x.scale / op.output.scale, x.scale * alpha.scale / op.output.scale
     steps = x.centred()
     result = build.where(steps < 0, scaled(steps * alpha.centred(), slope), scaled(steps, identity))
     return saturate(result, op.output)
@@ -78,10 +74,18 @@ def elu(op: Operation, x: Tensor) -> Value:
 
 @lowering("GELU")
 def gelu(op: Operation, x: Tensor, *, approximate: bool = False) -> Value:
-    def function(real: Value) -> Value:
-        return activations.gelu(real, approximate=approximate)
+    if x.is_float:
+        return activations.gelu(x.value, approximate=approximate)
 
-    return function(x.value) if x.is_float else tables.sampled(function, x, op.output)
+    def function(real: Value) -> Value:
+        """In the reference's order of operations, which shows in a 16-bit table."""
+        if approximate:
+            inner = (real + real * 0.044715 * real * real) * math.sqrt(2 / math.pi)
+            return real * 0.5 * (1 + build.apply("tanh", inner))
+        complement = 1 - build.apply("erf", build.cast(real * -math.sqrt(0.5), f64))
+        return real * 0.5 * build.cast(complement, real.dtype)
+
+    return tables.sampled(function, x, op.output)
 
 
 @lowering("HARD_SWISH")

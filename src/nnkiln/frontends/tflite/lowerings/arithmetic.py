@@ -96,10 +96,7 @@ def squared_difference(op: Operation, a: Tensor, b: Tensor) -> Value:
 def multiply(op: Operation, a: Tensor, b: Tensor, *, activation: str = "NONE") -> Value:
     if not op.output.is_quantised:
         return activate(a.value * b.value, activation)
-    if op.micro:
-        scale = a.scale * b.scale / op.output.scale
-    else:
-        scale = float(a.scale32 * b.scale32 / op.output.scale32)
+    scale = a.scale * b.scale / op.output.scale
     return requantise(a.centred() * b.centred(), scale, op.output, activation)
 
 
@@ -112,7 +109,7 @@ def divide(op: Operation, a: Tensor, b: Tensor, *, activation: str = "NONE") -> 
     fraction, exponent = fixed_point.reciprocal(build.clamp(build.apply("abs", divisor), 1), 31)
     headroom = build.apply("leading_zeros", dividend ^ (dividend >> 31)) - 1
     quotient = fixed_point.WORD32.multiply(dividend << headroom, fraction)
-    scale = float(a.scale32 / (b.scale32 * op.output.scale32))
+    scale = a.scale / (b.scale * op.output.scale)
     multiplier, shift = requantising.multipliers(scale)
     store = requantising.store_op(op.output, activation)
     result = fixed_point.scale(quotient, multiplier, exponent + headroom + shift, store)

@@ -16,6 +16,7 @@ from nnkiln.frontends.tflite.lowerings.products import (
     Product,
     Weights,
     accumulate,
+    bias_for,
     flat,
     transposed,
 )
@@ -26,7 +27,7 @@ from nnkiln.frontends.tflite.lowerings.windows import Window
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import i16, i64, u8
+from nnkiln.ir.types import i16, i64
 
 
 def _sliding(window: Window, groups: int) -> Product:
@@ -56,6 +57,7 @@ def conv_2d(
     *,
     window: Window,
     activation: str = "NONE",
+    quantized_bias_type: str = "FLOAT32",
 ) -> Value:
     x.require_rank(4, "the input")
     weights.require_rank(4, "the filter")
@@ -71,7 +73,8 @@ def conv_2d(
         return activate(
             hybrid.convolve(product, x.value, scaled, flat(bias), asymmetric), activation
         )
-    return _quantised(op, product, x, Weights.of(weights, 0, _outputs_last), bias, activation)
+    offset = bias_for(x, weights.shape[0], bias, quantized_bias_type)
+    return _quantised(op, product, x, Weights.of(weights, 0, _outputs_last), offset, activation)
 
 
 @lowering("DEPTHWISE_CONV_2D")
@@ -94,7 +97,8 @@ def depthwise_conv_2d(
     if x.is_float:
         scaled = hybrid.weights_of(weights, 3, _depthwise_layout)
         return activate(hybrid.convolve(product, x.value, scaled, flat(bias), True), activation)
-    return _quantised(op, product, x, Weights.of(weights, 3, _depthwise_layout), bias, activation)
+    offset = bias_for(x, weights.shape[3], bias, "FLOAT32")
+    return _quantised(op, product, x, Weights.of(weights, 3, _depthwise_layout), offset, activation)
 
 
 def _quantised(
@@ -102,11 +106,11 @@ def _quantised(
     product: Product,
     x: Tensor,
     weights: Weights,
-    bias: Tensor | None,
+    bias: Value,
     activation: str,
 ) -> Value:
-    ratio = weights.ratio32(x, op.output) if x.dtype == u8 else weights.ratio(x, op.output)
-    return requantise(accumulate(product, x, weights, flat(bias)), ratio, op.output, activation)
+    sums = accumulate(product, x, weights, bias)
+    return requantise(sums, weights.ratio(x, op.output), op.output, activation)
 
 
 @lowering("CONV_3D")
@@ -152,6 +156,7 @@ def transpose_conv(
     *,
     window: Window,
     activation: str = "NONE",
+    quantized_bias_type: str = "FLOAT32",
 ) -> Value:
     """The batch is the input's, whatever `shape` says."""
     x.require_rank(4, "the input")
@@ -162,14 +167,12 @@ def transpose_conv(
     if x.is_float:
         scaled = hybrid.weights_of(weights, 0, _outputs_last)
         return activate(hybrid.convolve(product, x.value, scaled, flat(bias), True), activation)
-    centred = Weights.of(weights, 0, _outputs_last)
-    ratio = centred.ratio32(x, op.output) if x.dtype == u8 else centred.ratio(x, op.output)
-    offset = flat(bias)
-    if x.dtype == i16 and offset is None:
-        offset = build.full(weights.shape[:1], 0, i64)
     # Each output meets its own share of the taps, so the zero point cannot move into the bias.
-    steps = Tensor.of(build.cast(x.centred(), i16), Quant(x.parameters.scales, np.zeros(1, i64)))
-    return requantise(accumulate(product, steps, centred, offset), ratio, op.output, activation)
+    steps = build.cast(x.centred(), i16)
+    offset = bias_for(x, weights.shape[0], bias, quantized_bias_type)
+    centred = Tensor.of(steps, Quant(x.parameters.scales, np.zeros(1, i64)))
+    filters = Weights.of(weights, 0, _outputs_last)
+    return _quantised(op, product, centred, filters, offset, activation)
 
 
 @lowering("CONV_3D_TRANSPOSE")

@@ -8,6 +8,7 @@ from nnkiln.frontends.tflite.lowerings import hybrid, requantising
 from nnkiln.frontends.tflite.lowerings.products import (
     Weights,
     accumulate,
+    bias_for,
     flat,
     multiply,
     transposed,
@@ -29,6 +30,7 @@ def fully_connected(
     *,
     activation: str = "NONE",
     keep_num_dims: bool = False,
+    quantized_bias_type: str = "FLOAT32",
     asymmetric_quantize_inputs: bool = False,
 ) -> Value:
     weights.require_rank(2, "the weights")
@@ -38,11 +40,11 @@ def fully_connected(
         result = hybrid.linear(x.value, weights, flat(bias), asymmetric_quantize_inputs)
         return requantising.activate(result, activation)
     centred = Weights.of(weights, 0, transposed)
-    sums = accumulate(multiply, x, centred, flat(bias))
-    if not op.micro:
-        return _rounded_once(sums, centred.ratio(x, op.output), op.output, activation)
-    ratio = centred.ratio32 if weights.parameters.axis is None else centred.ratio
-    return requantising.requantise(sums, ratio(x, op.output), op.output, activation)
+    sums = accumulate(
+        multiply, x, centred, bias_for(x, weights.shape[0], bias, quantized_bias_type)
+    )
+    store = requantising.requantise if op.micro else _rounded_once
+    return store(sums, centred.ratio(x, op.output), op.output, activation)
 
 
 @lowering("BATCH_MATMUL")
@@ -69,7 +71,7 @@ def batch_matmul(
         sums = _centred_matmul(left, right)
     if not op.output.is_quantised:
         return build.cast(sums, op.output.dtype)
-    return requantising.requantise(sums, float(x.scale32 * y.scale32) / op.output.scale, op.output)
+    return requantising.requantise(sums, x.scale * y.scale / op.output.scale, op.output)
 
 
 def _centred_matmul(a: Tensor, b: Tensor) -> Value:

@@ -34,11 +34,15 @@ def gather(
     return build.gather(rows, starts + positions)
 
 
+def _tuples(indices: Tensor) -> Value:
+    require(indices.rank > 0, "the indices cannot be a scalar")
+    static_size(indices.shape[-1])  # it decides which axes are indexed
+    return indices.value
+
+
 @lowering("GATHER_ND")
 def gather_nd(op: Operation, x: Tensor, indices: Tensor) -> Value:
-    require(indices.rank > 0, "the indices cannot be a scalar")
-    static_size(indices.shape[-1])  # it decides the result's rank
-    return indexing.gather_nd(x.value, indices.value, wrap=False)
+    return indexing.gather_nd(x.value, _tuples(indices), wrap=False)
 
 
 @lowering("EMBEDDING_LOOKUP")
@@ -61,7 +65,7 @@ def embedding_lookup(op: Operation, indices: Tensor, table: Tensor) -> Value:
 def scatter_nd(op: Operation, indices: Tensor, updates: Tensor, shape: Tensor) -> Value:
     zeros = build.full(sizes_of(shape), 0, updates.dtype)
     combine: Combine = "max" if updates.dtype == boolean else "add"
-    return indexing.scatter_nd(zeros, indices.value, updates.value, combine, wrap=False)
+    return indexing.scatter_nd(zeros, _tuples(indices), updates.value, combine, wrap=False)
 
 
 @lowering("SPARSE_TO_DENSE")
@@ -75,7 +79,7 @@ def sparse_to_dense(
     validate_indices: bool = False,
 ) -> Value:
     """Indices are always checked for range; LiteRT does not check their order either."""
-    tuples = indices.value if indices.rank == 2 else build.reshape(indices.value, (-1, 1))
+    tuples = _tuples(indices) if indices.rank == 2 else build.reshape(indices.value, (-1, 1))
     background = build.broadcast_to(scalar(default), sizes_of(shape))
     updates = build.broadcast_to(values.value, tuples.shape[:1])
     return indexing.scatter_nd(background, tuples, updates, wrap=False)

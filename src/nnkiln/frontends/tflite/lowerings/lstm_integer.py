@@ -22,11 +22,11 @@ from nnkiln.frontends.tflite.lowerings.products import (
 )
 from nnkiln.frontends.tflite.lowerings.requantising import requantise, scaled, scaled_wide
 from nnkiln.frontends.tflite.lowerings.tables import fixed_sigmoidal, interpolated_sigmoidal
-from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Quant, Tensor, unsupported_types
 from nnkiln.ir import build, ops
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import extremes, f32, i8, i16, i32, i64
+from nnkiln.ir.types import extremes, f32, f64, i8, i16, i32, i64
 
 GATE_SCALE = 2.0**-12
 ONE = 2**15 - 1
@@ -71,6 +71,9 @@ class IntegerCell:
             )
         self._lstm, self._x, self._hidden, self._cell = lstm, x, hidden, cell
         self._unprojected = intermediates[4]
+        if lstm.projection is not None:  # LiteRT then stores it about the opposite zero point
+            quant = self._unprojected.parameters
+            self._unprojected = Element(i8, Quant(quant.scales, -quant.zero_points))
         self._scales = {
             name: GATE_SCALE if gate.norm is None else intermediates[GATES.index(name)].scale
             for name, gate in lstm.gates.items()
@@ -154,7 +157,7 @@ class MicroCell:
         self, x: Element, value: Value, weights: list[Tensor], bias: Value | None
     ) -> Value:
         stacked = self._lstm.stacked(weights)
-        ratio = stacked.parameters.scales * x.scale32 / GATE_SCALE
+        ratio = stacked.parameters.scales.astype(f64) * x.scale / GATE_SCALE
         sums = _sums(x, value, stacked, bias)
         if x.dtype == i8:
             return _saturated(scaled(sums, ratio))

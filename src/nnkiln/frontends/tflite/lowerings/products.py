@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkiln.dims import Size
 from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
@@ -51,12 +52,6 @@ class Weights:
         ratio: Array = x.scale * self.scales.astype(f64) / output.scale
         return ratio
 
-    def ratio32(self, x: Element, output: Element) -> Array:
-        """Like `ratio`, for the kernels that multiply the scales in single precision."""
-        with np.errstate(over="ignore"):
-            ratio: Array = (x.scale32 * self.scales).astype(f64) / output.scale
-        return ratio
-
 
 def multiply(x: Tensor, weights: Value, bias: Value | None) -> Value:
     return build.matmul(x.value, weights, bias)
@@ -68,6 +63,16 @@ def transposed(weights: Value) -> Value:
 
 def flat(bias: Tensor | None) -> Value | None:
     return None if bias is None else build.reshape(bias.value, [-1])
+
+
+def bias_for(x: Element, channels: Size, bias: Tensor | None, bias_type: str) -> Value:
+    """The bias, whose type is that of the sums. An absent one is zeros of `bias_type`.
+
+    That option's default, FLOAT32, stands for int64 with int16 inputs, and else for int32.
+    """
+    if bias is not None:
+        return build.reshape(bias.value, [-1])
+    return build.full([channels], 0, i64 if x.dtype == i16 and bias_type != "INT32" else i32)
 
 
 def accumulate(product: Product, x: Tensor, weights: Weights, bias: Value | None) -> Value:

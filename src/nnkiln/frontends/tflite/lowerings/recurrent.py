@@ -118,9 +118,7 @@ def svdf(
     if activation != "RELU" and not (op.micro and activation == "NONE"):
         raise Unsupported(f"the fused activation {activation} is not implemented for integers")
     sums = accumulate(multiply, x, Weights.of(features, 0, transposed), None)
-    history = remembering(
-        requantise(sums, float(x.scale32 * features.scale32 / memory.scale32), memory)
-    )
+    history = remembering(requantise(sums, x.scale * features.scale / memory.scale, memory))
     total = units(memory.holding(history).centred() * build.cast(times.value, i32))
-    scale = float(memory.scale32 * times.scale32 / op.output.scale32)
+    scale = memory.scale * times.scale / op.output.scale
     return [requantise(total, scale, op.output), history]

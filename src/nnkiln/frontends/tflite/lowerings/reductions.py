@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common import indexing
+from nnkiln.frontends.reader import static_size
 from nnkiln.frontends.tflite.lowerings.operands import integer, integers, size_of
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
-from nnkiln.frontends.tflite.lowerings.requantising import multipliers, requantise, store_op
-from nnkiln.frontends.tflite.lowerings.tensors import Tensor, unsupported_types
-from nnkiln.ir import build
+from nnkiln.frontends.tflite.lowerings.requantising import (
+    multipliers,
+    requantise,
+    scaled_wide,
+    store_op,
+)
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
+from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.ops.reductions import Combine, identity_of
@@ -63,9 +71,26 @@ def reduce(op: Operation, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -
     if not x.is_quantised or combine in ("min", "max"):
         return build.reduce(combine, x.value, reduced, keep=keep_dims)
     if combine == "mul":
-        raise unsupported_types(x)
+        product = _quantised_product(x, reduced, op.output)
+        return build.expand_dims(product, *reduced) if keep_dims else product
     sums = _centred_sums(x, reduced, dims.product(x.shape[axis] for axis in reduced), keep_dims)
     return requantise(sums, x.scale / op.output.scale, op.output)
+
+
+def _quantised_product(x: Tensor, axes: tuple[int, ...], output: Element) -> Value:
+    """Each of the n factors is rounded in turn, with the nth root of the change of scale."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    count = static_size(dims.product(x.shape[axis] for axis in axes))
+    require(count > 0, "a quantised product needs at least one factor")
+    ordered = build.transpose(build.cast(x.centred(), i64), (*axes, *kept))
+    factors = build.reshape(ordered, (count, *(x.shape[axis] for axis in kept)))
+    scale = x.scale / output.scale ** (1 / count)
+
+    def body(step: Value, carried: Sequence[Value]) -> tuple[None, list[Value], list[Value]]:
+        return None, [scaled_wide(carried[0] * build.gather(factors, step + 1), scale)], []
+
+    (product,) = flow.repeat(count - 1, [build.gather(factors, build.constant(0, i64))], body)
+    return requantise(product, scale, output)
 
 
 @lowering("ARG_MAX", "ARG_MIN")

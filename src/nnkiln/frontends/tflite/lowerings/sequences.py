@@ -45,7 +45,7 @@ def run_cell(
     prepared = cell.prepare(build.reshape(x.value, shape))
 
     def body(step: Value, carried: Sequence[Value]) -> tuple[None, Sequence[Value], list[Value]]:
-        now = build.gather(prepared, steps - 1 - step if backwards else step, time)
+        now = build.gather(prepared, -step + (steps - 1) if backwards else step, time)
         following = cell.step(now, carried)
         return None, following, [following[0]]
 

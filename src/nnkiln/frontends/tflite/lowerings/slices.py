@@ -51,7 +51,7 @@ def _range(x: Value, axis: int, begin: Value | None, end: Value | None, step: in
         if index is None:
             return build.constant(default, i64)
         index = _wrapped(index, extent)
-        return _between(index if step > 0 else extent - 1 - index, 0, extent)
+        return _between(index if step > 0 else -index + (extent - 1), 0, extent)
 
     first = bound(begin, 0)
     count = (build.apply("max", bound(end, extent) - first, 0) + (abs(step) - 1)) // abs(step)

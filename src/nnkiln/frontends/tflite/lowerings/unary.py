@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from nnkiln.frontends.common import fixed_point
 from nnkiln.frontends.tflite.lowerings import tables
 from nnkiln.frontends.tflite.lowerings.registry import Operation, lowering
 from nnkiln.frontends.tflite.lowerings.requantising import (
     dequantise,
-    quantise,
     requantise,
+    saturate,
 )
 from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
 from nnkiln.ir import build, ops
@@ -53,9 +53,7 @@ def sign(op: Operation, x: Tensor) -> Value:
 def absolute(op: Operation, x: Tensor) -> Value:
     if not x.is_quantised:
         return build.apply("abs", x.value)
-    return requantise(
-        build.apply("abs", x.centred()), float(x.scale32 / op.output.scale32), op.output
-    )
+    return requantise(build.apply("abs", x.centred()), x.scale / op.output.scale, op.output)
 
 
 @lowering("EXP")
@@ -78,9 +76,12 @@ def log(op: Operation, x: Tensor) -> Value:
 def sqrt(op: Operation, x: Tensor) -> Value:
     if x.is_float:
         return build.apply("sqrt", x.value)
-    return tables.tabulated(
-        lambda x: quantise(build.apply("sqrt", build.clamp(dequantise(x), 0)), op.output), x
-    )
+
+    def on_stored(x: Tensor) -> Value:
+        root = build.apply("sqrt", build.clamp(dequantise(x), 0))
+        return saturate(build.apply("floor", root / op.output.scale), op.output)
+
+    return tables.tabulated(on_stored, x)
 
 
 @lowering("RSQRT")
@@ -88,18 +89,18 @@ def rsqrt(op: Operation, x: Tensor) -> Value:
     """Where it is undefined, a quantised result is the greatest stored value."""
     if x.is_float:
         return 1 / build.apply("sqrt", x.value)
-    if x.dtype != i16:
-        return tables.tabulated(lambda x: _rsqrt_8(x, op.output), x)
+    if x.dtype != i16 or op.micro:
+        return tables.tabulated(lambda x: _fixed_rsqrt(x, op.output), x)
     most = float(op.output.scale32 * (2**15 - 1))
     return tables.sampled(
         lambda v: build.where(v > 0, 1 / build.apply("sqrt", v), most), x, op.output
     )
 
 
-def _rsqrt_8(x: Tensor, output: Element) -> Value:
+def _fixed_rsqrt(x: Tensor, output: Element) -> Value:
     steps = x.centred()
     fraction, exponent = fixed_point.inverse_sqrt(steps)
     one = build.constant(1, i32)
     fine = fixed_point.scale(one, fraction, exponent + (31 - 20), ops.Rescale("double"))
-    scale = 2.0**-20 / float(np.sqrt(x.scale32) * output.scale32)
+    scale = 2.0**-20 / (math.sqrt(x.scale) * output.scale)
     return build.where(steps > 0, requantise(fine, scale, output), extremes(output.dtype)[1])

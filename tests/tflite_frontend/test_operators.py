@@ -1,0 +1,45 @@
+"""Generated one-operator models, against LiteRT's reference kernels and TFLite Micro."""
+
+import pytest
+from tflite_frontend import (  # noqa: F401 - importing them registers their cases
+    cases_elementwise,
+    cases_layers,
+    cases_movement,
+    cases_recurrent,
+    oracles,
+)
+from tflite_frontend.drawing import CASES, Draw
+from tflite_frontend.writer import alone, write
+
+SEEDS = range(20 if oracles.FULL else 1)
+
+
+def check(case, seed):
+    draw = Draw(case, seed)
+    graph = alone(case.make(draw))
+    (only,) = graph.nodes
+    calls = [[tensor.feed for tensor in graph.inputs]]
+    if state := [tensor for tensor in only.inputs if tensor and tensor.variable]:
+        # The state is finer than the outputs, so it shows differences sooner.
+        graph.outputs = [*graph.outputs, *state]
+        calls += [[draw.array(a.shape, a.dtype, 1.0) for a in calls[0]] for _ in range(2)]
+
+    # Sizes that are known only at run time take other paths, in the front end and the kernels.
+    rank = len(graph.inputs[0].shape)
+    graph.inputs[0].dynamic = draw.choice((), (), (0,), tuple(range(rank)))
+    actual = oracles.run_nnkiln(write(graph), calls, case.rounding)
+    graph.inputs[0].dynamic = ()
+
+    for tensor, array in zip(graph.outputs, actual[0], strict=True):
+        tensor.shape = array.shape  # TFLite Micro takes the outputs' shapes from the file
+    if draw.micro:
+        expected = oracles.run_micro(write(graph), calls, len(graph.outputs))
+    else:
+        expected = oracles.run_litert(write(graph), calls, case.optimised)
+    oracles.assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_operator(case):
+    for seed in SEEDS:
+        check(case, seed)
