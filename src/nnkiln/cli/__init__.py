@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from nnkiln.cli import bench, inspect, run
 from nnkiln.cli.console import printable
 from nnkiln.errors import Error
 
@@ -28,3 +29,8 @@ class _Group(click.Group):
 @click.version_option(package_name="nnkiln")
 def main() -> None:
     """Compile ONNX and TFLite models to machine code, and run them."""
+
+
+main.add_command(run.run)
+main.add_command(inspect.inspect)
+main.add_command(bench.bench)

@@ -1,0 +1,107 @@
+"""`nnkiln inspect`: what a model takes, gives, contains and costs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import nnkiln
+from nnkiln import TensorInfo, dims
+from nnkiln.cli.console import json_option, print_json, print_table, say
+from nnkiln.cli.options import load_flags
+from nnkiln.cli.quantised import describe
+from nnkiln.loading import internals
+from nnkiln.program.program import Program
+
+
+@click.command()
+@click.argument("source", metavar="MODEL")
+@json_option
+@load_flags
+def inspect(source: str, as_json: bool, options: dict[str, Any]) -> None:
+    """Show a model's inputs, outputs, operators and costs.
+
+    A model that cannot be compiled is shown too, with every node at fault; the exit status is 1.
+    """
+    unsupported: Sequence[str] = ()
+    costs = None
+    try:
+        model = nnkiln.load(source, **options)
+    except nnkiln.Unsupported as error:
+        unsupported = error.reasons
+        description = internals.describe(source, options.get("signature"))
+        inputs = tuple(port.info for port in description.inputs)
+        outputs = tuple(port.info for port in description.outputs)
+    else:
+        description, inputs, outputs = internals.description_of(model), model.inputs, model.outputs
+        if (program := internals.only_program(model)) is not None:
+            costs = _costs(program)
+    operators = dict(Counter(description.operators).most_common())
+    if as_json:
+        print_json(
+            {
+                "format": description.format,
+                "metadata": description.metadata,
+                "inputs": [_as_json(info) for info in inputs],
+                "outputs": [_as_json(info) for info in outputs],
+                "operators": operators,
+                "costs": costs,
+                "unsupported": unsupported,
+            }
+        )
+    else:
+        rows = [("input", info) for info in inputs] + [("output", info) for info in outputs]
+        _show_structure(rows, operators)
+        _show_verdict(costs, unsupported)
+    if unsupported:
+        raise click.ClickException("the model cannot be compiled")
+
+
+def _costs(program: Program) -> dict[str, Any]:
+    """Sizes that vary are given for the smallest input that is not empty."""
+    multiply_adds = sum((kernel.multiply_adds for kernel in program.kernels), 0)
+    varying = dims.dims_in([multiply_adds, program.workspace_bytes])
+    return {
+        "target": program.target,
+        "dims": {dim.name: dims.estimate(dims.size_of(dim)) for dim in varying},
+        "kernels": len(program.kernels),
+        "multiply_adds": dims.estimate(multiply_adds),
+        "weight_bytes": program.weights.nbytes,
+        "workspace_bytes": dims.estimate(program.workspace_bytes),
+        "state_bytes": len(program.state),
+        "code_bytes": len(program.image.code),
+    }
+
+
+def _as_json(info: TensorInfo) -> dict[str, Any]:
+    return asdict(info) | {"dtype": str(info.dtype)}
+
+
+def _show_structure(rows: Sequence[tuple[str, TensorInfo]], operators: dict[str, int]) -> None:
+    print_table(
+        ["", "name", "type", "quantisation" if any(t.quantization for _, t in rows) else ""],
+        ([side, t.name, t, describe(t.quantization) if t.quantization else ""] for side, t in rows),
+    )
+    say()
+    print_table(["operator", ">count"], operators.items())
+    say()
+
+
+def _show_verdict(costs: dict[str, Any] | None, unsupported: Sequence[str]) -> None:
+    if unsupported:
+        say(f"Not supported ({len(unsupported)}):")
+        for reason in unsupported:
+            say(f"  {reason}")
+    elif costs is None:
+        say("The code depends on the inputs' values or sizes, and is compiled when they come.")
+        say("Give them with --constant and --shape to see its costs.")
+    else:
+        sizes = "".join(f", {name}={size}" for name, size in costs["dims"].items())
+        say(f"Compiled for {costs['target']}{sizes}:")
+        for key, value in costs.items():
+            if isinstance(value, int):
+                say(f"  {key.replace('y_a', 'y-a').replace('_', ' '):<16}{value:>15,}")

@@ -1,0 +1,93 @@
+"""The options of `nnkiln.load`, as flags."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import click
+
+Command: TypeAlias = Callable[..., None]
+
+
+def flag_group(
+    keyword: str, build: Callable[..., object], flags: dict[str, dict[str, Any]]
+) -> Callable[[Command], Command]:
+    """Adds `flags` to a command, which receives `build(**those given)` as `keyword`."""
+    names = {flag: flag.removeprefix("--").replace("-", "_") for flag in flags}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(**arguments: Any) -> None:
+            values = {name: arguments.pop(name) for name in names.values()}
+            given = {name: value for name, value in values.items() if value not in (None, ())}
+            command(**arguments, **{keyword: build(**given)})
+
+        for flag, settings in reversed(flags.items()):
+            click.option(flag, names[flag], **settings)(gathered)
+        return gathered
+
+    return decorate
+
+
+def _assignments(flag: str, texts: Sequence[str], parse: Callable[[str], object]) -> dict[str, Any]:
+    parsed = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
+        try:
+            if not name:
+                raise ValueError
+            parsed[name] = parse(value)
+        except ValueError:
+            form = _FLAGS[flag]["metavar"]
+            raise click.BadParameter(f"{text!r} is not like {form}", param_hint=flag) from None
+    return parsed
+
+
+def _sizes(text: str) -> list[int | None]:
+    entries = [entry.strip() for entry in text.strip("[]()").replace("x", ",").split(",")]
+    return [None if entry in ("?", "-1") else int(entry) for entry in entries if entry]
+
+
+def _load_options(
+    shape: Sequence[str] = (), constant: Sequence[str] = (), threads: str = "1", **plain: Any
+) -> dict[str, Any]:
+    return {
+        "threads": int(threads) if threads.isdecimal() else threads,
+        "shapes": _assignments("--shape", shape, _sizes),
+        "constants": _assignments("--constant", constant, json.loads),
+        **plain,
+    }
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--threads": {"metavar": "N|auto", "help": "Threads inside one run.  [default: 1]"},
+    "--target": {"metavar": "NAME", "help": "The CPU to compile for.  [default: host]"},
+    "--rounding": {
+        "type": click.Choice(["litert-reference", "micro"]),
+        "help": "Whose integer arithmetic a TFLite model follows.",
+    },
+    "--shape": {
+        "multiple": True,
+        "metavar": "NAME=1,3,?",
+        "help": "Pin an input's dimensions; ? keeps one as declared.",
+    },
+    "--constant": {
+        "multiple": True,
+        "metavar": "NAME=JSON",
+        "help": "Fix an input's value, which removes the input.",
+    },
+    "--denormals": {
+        "type": click.Choice(["flush", "keep"]),
+        "help": "What becomes of tiny floats.  [default: flush]",
+    },
+    "--loop-timeout": {
+        "type": float,
+        "metavar": "SECONDS",
+        "help": "The time that a run may spend in loops.",
+    },
+}
+
+load_flags = flag_group("options", _load_options, _FLAGS)
