@@ -17,14 +17,20 @@ _NOT_MODELS = {
 }
 
 
-def open_reader(data: bytes, *, folder: Path | None = None, rounding: str | None = None) -> Reader:
+def open_reader(
+    data: bytes,
+    *,
+    folder: Path | None = None,
+    rounding: str | None = None,
+    signature: str | None = None,
+) -> Reader:
     """`folder` is where the model's external data may lie."""
     if not data:
         raise InvalidModel("the file is empty")
     if data[4:8] == b"TFL3":
         from nnkiln.frontends.tflite import TfliteReader
 
-        return TfliteReader(data, rounding)
+        return TfliteReader(data, rounding, signature)
     for prefix, what in _NOT_MODELS.items():
         if data.startswith(prefix):
             raise InvalidModel(f"the file is {what}")
@@ -33,4 +39,6 @@ def open_reader(data: bytes, *, folder: Path | None = None, rounding: str | None
     reader = OnnxReader(data, folder)
     if rounding is not None:
         raise InvalidInput(f"rounding={rounding!r} is for TFLite models; ONNX has one rule")
+    if signature is not None:
+        raise InvalidInput(f"signature={signature!r} is for TFLite models; ONNX has one graph")
     return reader

@@ -26,7 +26,7 @@ def describe(source: object, signature: str | None = None) -> Description:
 
     found = read_source(source)
     folder = Path(found.folder) if found.folder else None
-    return open_reader(found.read(), folder=folder).description
+    return open_reader(found.read(), folder=folder, signature=signature).description
 
 
 def description_of(model: Model) -> Description:

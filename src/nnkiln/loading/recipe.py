@@ -40,12 +40,14 @@ class Recipe:
         shapes: options.Shapes | None = None,
         constants: Mapping[str, Any] | None = None,
         rounding: str | None = None,
+        signature: str | None = None,
         target: str = "host",
         cache: CacheOption = True,
         cache_blob: bytes | None = None,
     ) -> None:
         self._begin(target, cache, cache_blob)
         self._rounding = rounding
+        self._signature = signature
         self._source = read_source(source)
         self.description, locations = self._describe()
         self._external = {name: external.examine(self._source.folder, name) for name in locations}
@@ -104,7 +106,7 @@ class Recipe:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("description", "inputs", "model_bytes", "_rounding", "_external", "_fixed")
-        state = {name: getattr(self, name) for name in kept}
+        state = {name: getattr(self, name) for name in (*kept, "_signature")}
         made = self._store.export(self._subject(), self._records())
         return {**state, "_source": self._source.portable(), "begin": (*self._asked, made)}
 
@@ -127,13 +129,15 @@ class Recipe:
         return hashlib.sha256(b"".join(digests)).digest()
 
     def _description_key(self) -> bytes:
-        return key_of("description", content=self._source.digest, rounding=repr(self._rounding))
+        chosen = {"rounding": repr(self._rounding), "signature": repr(self._signature)}
+        return key_of("description", content=self._source.digest, **chosen)
 
     def _program_key(self, facts: Facts) -> bytes:
         return key_of(
             "program",
             content=self._subject(),
             rounding=self._rounding,
+            signature=self._signature,
             constants=self._fixed,
             facts=facts,
             target=repr(self._target),
@@ -160,8 +164,8 @@ class Recipe:
         data = self._source.read() if data is None else data
         if data.startswith(blob.MAGIC):
             raise InvalidModel("this is a cache blob: pass it as cache_blob=, beside its model")
-        folder = self._source.folder
-        return open_reader(data, folder=Path(folder) if folder else None, rounding=self._rounding)
+        folder = Path(self._source.folder) if self._source.folder else None
+        return open_reader(data, folder=folder, rounding=self._rounding, signature=self._signature)
 
     def _compile(self, facts: Facts) -> Program | NeedsFacts:
         with progress.compiling(self._source.name):
