@@ -84,7 +84,9 @@ def _matrix_product(
     *axes, columns = axes_of(
         shape, [(*x.strides[:-1], 0), along_weights, (*still, *bias.strides), *rest]
     )
-    steps = [Axis(x.shape[-1], (x.strides[-1], weights.strides[-2]))]
+    # The two depths are equal in every run, but packing needs the one that is a number.
+    depth = weights.shape[-2] if isinstance(weights.shape[-2], int) else x.shape[-1]
+    steps = [Axis(depth, (x.strides[-1], weights.strides[-2]))]
     return Problem(axes[:batch], axes[batch:], columns, steps)
 
 
