@@ -45,13 +45,17 @@ def native_runtime(cache: CacheOption = True) -> NativeRuntime:
     return _runtimes.get(_RUNTIME) or _runtimes.setdefault(_RUNTIME, NativeRuntime(image))
 
 
+def runtime_key() -> bytes:
+    return _key(_RUNTIME)
+
+
 def runtime_record(cache: CacheOption) -> dict[bytes, Image]:
     """What a blob carries so that loading it needs no LLVM."""
-    return {_key(_RUNTIME): cached_image(_RUNTIME, _compile_runtime, cache)}
+    return {runtime_key(): cached_image(_RUNTIME, _compile_runtime, cache)}
 
 
 def adopt_runtime(records: Mapping[bytes, object]) -> None:
-    if isinstance(image := records.get(_key(_RUNTIME)), Image):
+    if isinstance(image := records.get(runtime_key()), Image):
         _images.setdefault(_RUNTIME, image)
 
 

@@ -34,6 +34,9 @@ class Store:
             raise InvalidBlob(f"the blob was made for another {what}")
         images.adopt_runtime(self._given)
 
+    def was_given(self, key: bytes) -> bool:
+        return key in self._given
+
     def get(self, key: bytes) -> Any:
         """The record, or None."""
         if key in self._given or self._folder is None:
