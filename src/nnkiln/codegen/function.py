@@ -22,11 +22,15 @@ MAX_MASKED_LANES = 16
 
 @dataclass(frozen=True)
 class Span:
-    """`active` consecutive positions from `start`, held in a vector of `lanes`."""
+    """`active` consecutive positions from `start`, held in a vector of `lanes`.
+
+    With an `order`, lane i holds position `order[i]`.
+    """
 
     start: Index
     lanes: int
     active: Index
+    order: tuple[int, ...] | None = None
 
 
 class Record:

@@ -248,7 +248,8 @@ class Emitter:
         self._lines.append(self._call(name, "void", operands))
 
     def prefetch(self, address: str) -> None:
-        operands = [("ptr", address), ("i32", "0"), ("i32", "3"), ("i32", "1")]
+        """Into the second-level cache. It never faults."""
+        operands = [("ptr", address), ("i32", "0"), ("i32", "2"), ("i32", "1")]
         self._lines.append(self._call("llvm.prefetch.p0", "void", operands))
 
     def atomic(self, operation: str, address: str, x: Register | None) -> Register:

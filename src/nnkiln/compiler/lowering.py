@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.compiler.ranges import range_of
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, extremes, i16, i32, i64
+from nnkiln.ir.types import Array, extremes, i8, i16, i32, i64
 from nnkiln.passes.rewrite import Rules, take_over
 
 lower = Rules("lower")
+
+# With so few pixels, a product waits for its weights and not for arithmetic.
+FEW_PIXELS = 4
 
 
 @lower.rule(ops.Rescale)
@@ -41,35 +45,40 @@ def rescale_by_high_product(op: ops.Rescale, x: Value, *factors: Value) -> Value
     if np.any(reach >= 2**31) or np.any(right > 31):
         return None
     rides = np.all((np.abs(result_base) + 1) * 2.0**right <= 2**29)
-    addend = (1 << (right - 1)) + (result_base << right if rides else 0)
-    product = build.apply("mul_high", x << left, _compact(multiplier))
+    half = (1 << (right - 1)) + (result_base << right if rides else 0)
     nudge = np.where((shift > 31) & ~fixed & (op.rounding == "double"), 1 << (left - 2), 0)
-    total = product + _compact(addend + nudge)
     # Where every negative x ends at the lower clamp, its other direction of rounding cannot show.
-    if np.any(nudge) and np.any(low < 0) and op.low < op.zero_point:
-        if np.all(nudge == 1):
-            negative = x >> 31
-            total = total + negative + negative
-        else:
-            total = total - ((x >> 31) & _compact(2 * nudge))
-    result = total >> _compact(right)
-    result = result if rides else result + _compact(result_base)
-    unclamped = ops.Rescale(op.rounding, op.zero_point)
-    ends = [_rescaled(unclamped, bound, multiplier, shift) for bound in (low, high)]
-    needed = (
-        (op.low if np.any(ends[0] <= op.low) else None),
-        (op.high if np.any(ends[1] >= op.high) else None),
-    )
-    return build.clamp(result, *((op.low, op.high) if needed != (None, None) else needed))
+    signed = np.any(low < 0) and op.low < op.zero_point
+    addend = _compact(half + nudge)
+    if_negative = _compact(half - nudge) if signed and np.any(nudge) else addend
+    operands = (x, _compact(multiplier), _compact(right), addend, if_negative)
+    result = current().elementwise(ops.HighRescale(left), *operands)
+    return build.clamp(result if rides else result + _compact(result_base), op.low, op.high)
 
 
 def _rescaled(op: ops.Rescale, x: Array, multiplier: Array, shift: Array) -> Array:
     return np.asarray(op.reference(x.astype(i64), multiplier, shift))
 
 
-def _compact(constant: Array) -> Array:
+def _compact(constant: Array) -> Value:
     """One number if all are equal, which kernels keep in their code."""
-    return (constant.flat[0] if np.all(constant == constant.flat[0]) else constant).astype(i32)
+    uniform = np.all(constant == constant.flat[0])
+    return build.constant(constant.flat[0] if uniform else constant, i32)
+
+
+@lower.rule(ops.HighRescale)
+def shift_the_weights(op: ops.HighRescale, x: Value, *constants: Value) -> Value | None:
+    """Weights that are widened to int16 anyway have room for the left shift."""
+    found = x.produced_by(ops.Product)
+    if found is None or not op.left:
+        return None
+    product, (source, weights, bias) = found
+    if source.dtype != i16 or weights.constant is None or weights.dtype != i16:
+        return None
+    if int(np.abs(weights.constant).max(initial=0)) << op.left >= 2**15 or not take_over(x):
+        return None
+    shifted = current().add(product, source, weights << op.left, bias << op.left)
+    return current().add(ops.HighRescale(0), shifted, *constants)
 
 
 @lower.rule(ops.Cast)
@@ -97,6 +106,17 @@ def skip_narrow_step(op: ops.Cast, x: Value) -> Value | None:
     if np.any(low < least) or np.any(high > greatest) or op.dtype.itemsize > 2 or not take_over(x):
         return None
     return build.cast(found[1][0], op.dtype)
+
+
+@lower.rule(ops.Product)
+def widen_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Twice the bytes, but no widening in the inner loop: right where each weight is reused."""
+    if x.dtype != i16 or weights.dtype != i8 or weights.constant is None:
+        return None
+    pixels = dims.product(op.infer(x.type, weights.type, bias.type).shape[:-1])
+    if dims.estimate(pixels) <= FEW_PIXELS and len(dims.dims_in([pixels])) < 2:
+        return None
+    return current().add(op, x, build.cast(weights, i16), bias)
 
 
 @lower.rule(ops.Product)

@@ -6,13 +6,12 @@ producer then writes that form directly, and its other readers use it too.
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Graph, Value
 from nnkiln.ir.types import DType, extremes, i8, i16, i32
 from nnkiln.kernels.depthwise import is_depthwise
+from nnkiln.kernels.packing import activation_form, is_packed
 from nnkiln.passes.rewrite import Rewriter, Rules
 from nnkiln.targets import Target
 
@@ -44,18 +43,18 @@ def _wanted_forms(graph: Graph, target: Target) -> dict[Value, DType]:
         if isinstance(node.op, ops.Nested):
             for inner in node.op.graphs:
                 forms |= _wanted_forms(inner, target)
-        if not isinstance(node.op, ops.Product) or node.inputs[1].constant is None:
+        if not isinstance(node.op, ops.Product) or not is_packed(node.inputs[1]):
             continue
         x, weights, _ = node.inputs
         if x.dtype.itemsize != 1 or weights.dtype not in (i8, i16):
             continue
         while x.node is not None and isinstance(x.node.op, ops.Pad | ops.IndexMap):
             x = x.node.inputs[0]
-        narrow = target.narrow_dot
-        if narrow is None or weights.dtype != i8 or is_depthwise(node):
+        form = activation_form(target, x.dtype, weights.dtype, known=weights.constant is not None)
+        if form == i16 or is_depthwise(node):
             forms[x] = i16
         else:
-            forms.setdefault(x, np.dtype(narrow.activations))
+            forms.setdefault(x, form)
     return {value: form for value, form in forms.items() if form != value.dtype}
 
 
@@ -81,11 +80,11 @@ def widen_from_stored_form(op: ops.Cast, x: Value) -> Value | None:
 @use_stored_form.rule(ops.Product)
 def multiply_in_stored_form(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
     found = x.produced_by(ops.Narrowed)
-    if found is None or weights.constant is None:
+    if found is None or not is_packed(weights):
         return None
     narrowed, (stored,) = found
     if narrowed.offset:
-        if isinstance(op, ops.MatMul) and weights.rank > 2:
+        if weights.constant is None or (isinstance(op, ops.MatMul) and weights.rank > 2):
             return None
         sums = weights.constant.sum(tuple(range(weights.rank - 1)), i32)
         bias = bias - sums * narrowed.offset

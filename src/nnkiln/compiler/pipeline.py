@@ -14,6 +14,7 @@ from nnkiln.compiler.operands import store_for_products
 from nnkiln.compiler.schedule import Scheduler
 from nnkiln.compiler.steps import Step
 from nnkiln.compiler.storage import Buffer, View, bytes_of
+from nnkiln.compiler.winograd import winograd_rules
 from nnkiln.dims import Size
 from nnkiln.errors import LimitExceeded
 from nnkiln.frontends.network import Network
@@ -29,6 +30,7 @@ from nnkiln.targets import Target
 def optimise(graph: Graph, target: Target) -> Graph:
     graph = simplify(graph)
     graph = simplify(store_for_products(graph, target))
+    graph = winograd_rules(target)(graph)
     return lower(graph)
 
 

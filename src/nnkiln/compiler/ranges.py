@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, extremes, f64
+from nnkiln.ir.types import Array, extremes, f64, i64
 
 # float64 arrays that broadcast along the tensor's last axis. They are exact below 2⁵³.
 Range: TypeAlias = tuple[Array, Array]
@@ -64,12 +64,21 @@ def _derive(value: Value, depth: int) -> Range | None:
             low, high = _corners(operand(0), scales)
             low, high = np.floor(low) - 1 + zero_point, np.ceil(high) + 1 + zero_point
             return np.clip(low, least, greatest), np.clip(high, least, greatest)
+        case ops.HighRescale():
+            constants = [np.ravel(np.asarray(value.constant)) for value in inputs[1:]]
+            low, high = (
+                np.clip(b, -(2**31 >> op.left), (2**31 >> op.left) - 1) for b in operand(0)
+            )
+            return op.reference(low, *constants) - 1.0, op.reference(high, *constants) + 1.0
         case ops.Map("add" | "sub" | "mul" | "shift_left" | "shift_right" as function):
             return _arithmetic(function, operand(0), operand(1))
+        case ops.WinogradOutput():
+            reach, bias = 2.0 ** (31 - op.unscale[1]), operand(1)
+            return bias[0] - reach, bias[1] + reach
         case ops.Product() if inputs[1].constant is not None and inputs[1].type.size != 0:
             weights = inputs[1].constant.reshape(-1, inputs[1].constant.shape[-1])
-            positive = np.maximum(weights, 0).sum(0, f64)
-            negative = weights.sum(0, f64) - positive
+            positive = np.maximum(weights, 0).sum(0, i64).astype(f64)
+            negative = weights.sum(0, i64) - positive
             (low, high), bias = _overall(operand(0)), operand(2)
             if isinstance(op, ops.MatMul) and inputs[1].rank > 2:
                 return None

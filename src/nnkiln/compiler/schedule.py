@@ -19,6 +19,7 @@ from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph, Node, Value
+from nnkiln.ir.layout import dense_strides
 from nnkiln.ir.op import Condition, Op
 from nnkiln.ir.types import TensorType, boolean, i64
 from nnkiln.passes.fuse import Group, fuse
@@ -130,6 +131,9 @@ class Scheduler:
                 self.views[node.output] = constant_view(array)
             case ops.IndexMap() as op:
                 self.views[node.output] = sources[0].mapped(op) or self._reshape(node, sources[0])
+            case ops.Packed():
+                assert sources[0].strides == dense_strides(sources[0].shape)
+                self.views[node.output] = replace(sources[0], strides=())
             case ops.Pad() | ops.Concat() as op:
                 whole = self._place(node.output)
                 for value, part in _parts(node, whole):

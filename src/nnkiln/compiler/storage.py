@@ -8,8 +8,8 @@ from typing import Literal
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
 from nnkiln.ir import ops
+from nnkiln.ir.layout import dense_strides, reshaped_strides
 from nnkiln.ir.types import Array, DType, TensorType
-from nnkiln.kernels.layout import dense_strides, reshaped_strides
 
 
 @dataclass(eq=False)

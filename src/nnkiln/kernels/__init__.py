@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.op import Op
-from nnkiln.kernels import indexing, ordering
+from nnkiln.kernels import indexing, ordering, winograd
 from nnkiln.kernels.contraction import contraction
 from nnkiln.kernels.depthwise import depthwise, is_depthwise
 from nnkiln.kernels.elementwise import elementwise
@@ -23,6 +23,7 @@ _UNFUSED: dict[type[Op], Callable[[Kernel, Node], None]] = {
     ops.Scan: ordering.scan,
     ops.ArgReduce: ordering.arg_reduce,
     ops.ArgSort: ordering.arg_sort,
+    ops.WinogradInput: winograd.input_transform,
 }
 
 
@@ -36,6 +37,8 @@ def write_kernel(k: Kernel, group: Group) -> None:
         contraction(k, group)
     elif isinstance(anchor.op, ops.Reduce):
         reduction(k, group)
+    elif isinstance(anchor.op, ops.WinogradOutput):
+        winograd.output_transform(k, group)
     else:
         kernel = _UNFUSED[type(anchor.op)]
         k.name = kernel.__name__

@@ -1,194 +1,148 @@
 """The kernel for matrix products and for all convolutions but the depthwise.
 
-    out[pixel, column] = bias[column] + Σ x[pixel + step] · weights[step, column]
-
 Pixels and steps may each span several strided axes, so a convolution reads its input in place.
-A tile of `rows` neighbouring pixels by a few vectors of columns stays in registers for the whole
-sum, and then passes through the epilogue.
-
-Constant weights are packed as [group][panel][step][column in the panel][depth of one step], so a
-tile reads them in one stream. Other weights are read where they lie.
+A tile of neighbouring pixels by a few vectors of columns stays in registers for the whole sum,
+and then passes through the epilogue. Weights are read in panels as wide as the tile if they are
+packed, and else where they lie.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, lesser
-from nnkiln.dims import Shape, Size
+from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser
+from nnkiln.dims import Size
 from nnkiln.ir import ops
-from nnkiln.ir.types import Array, i8
+from nnkiln.ir.layout import Axis, dense_strides, merged, total
+from nnkiln.ir.types import Array, i32
 from nnkiln.kernels.expression import Epilogue
-from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH, Cursor, Kernel, Tensor
-from nnkiln.kernels.layout import Axis, axes_of, dense_strides, merged, total
-from nnkiln.kernels.multiplier import Multiplier, find_dot
+from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH, Cursor, Kernel
+from nnkiln.kernels.multiplier import Multiplier, find_dot, split_in_place
+from nnkiln.kernels.packing import is_packed, pack
+from nnkiln.kernels.problem import BIAS, REST, WEIGHTS, X, describe
 from nnkiln.kernels.tiling import MAX_VECTORS, choose_tile
 from nnkiln.passes.fuse import Group
 
 # A task covers about this many bytes of activations, which then stay in the first-level cache.
 CHUNK_BYTES = 16 * 1024
-# Weights beyond this are read a panel at a time, and the activations are read again instead.
-RESIDENT_WEIGHT_BYTES = 128 * 1024
-# With so few pixels, reading int8 weights and widening them beats reading them twice as large.
-FEW_PIXELS = 12
-# The inner loop is unrolled to about this many multiplies, or wholly if it has twice as many.
+# Weights beyond this are streamed a panel at a time, and the activations are read again instead.
+RESIDENT_WEIGHT_BYTES = 96 * 1024
+# The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
-
-# Places in the cursor. The epilogue's tensors follow.
-X, WEIGHTS, BIAS, REST = range(4)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """`pixels` and `columns` move the whole cursor; `steps` move only x and the weights."""
-
-    groups: list[Axis]
-    pixels: list[Axis]
-    columns: Axis
-    steps: list[Axis]
 
 
 def contraction(k: Kernel, group: Group) -> None:
-    assert group.anchor is not None
-    op = group.anchor.op
-    x_value, weights_value, bias_value = group.anchor.inputs
-    x, bias, epilogue = k.tensor(x_value), k.tensor(bias_value), Epilogue(k, group)
-    content = weights_value.constant
-    if content is None:
-        weights = k.tensor(weights_value)
-    else:
-        weights = Tensor(bias.pointer, weights_value.shape, dense_strides(weights_value.shape))
-    shape = group.anchor.output.shape
-    if isinstance(op, ops.Conv):
-        k.name = "conv"
-        strides = op.windows(weights_value.type).element_strides(x.strides)
-        problem = _convolution(shape, strides, weights, bias, epilogue.strides, op.groups)
-    else:
-        k.name = "matmul"
-        problem = _matrix_product(shape, x, weights, bias, epilogue.strides)
-    cursor = (x.pointer, weights.pointer, bias.pointer, *epilogue.cursor)
-    _Contraction(k, problem, epilogue, cursor, content).emit()
+    _Contraction(k, group).emit()
 
 
-def _matrix_product(
-    shape: Shape, x: Tensor, weights: Tensor, bias: Tensor, rest: Sequence[Shape]
-) -> Problem:
-    batch = len(weights.shape) - 2
-    still = (0,) * (len(shape) - 1)
-    along_weights = (*weights.strides[:batch], *still[batch:], weights.strides[-1])
-    *axes, columns = axes_of(
-        shape, [(*x.strides[:-1], 0), along_weights, (*still, *bias.strides), *rest]
-    )
-    # The two depths are equal in every run, but packing needs the one that is a number.
-    depth = weights.shape[-2] if isinstance(weights.shape[-2], int) else x.shape[-1]
-    steps = [Axis(depth, (x.strides[-1], weights.strides[-2]))]
-    return Problem(axes[:batch], axes[batch:], columns, steps)
-
-
-def _convolution(
-    shape: Shape, windows: Shape, weights: Tensor, bias: Tensor, rest: Sequence[Shape], groups: int
-) -> Problem:
-    """`windows` are the strides of x as [batch, *positions, *window, channels]."""
-    still = (0,) * (len(shape) - 1)
-    along = [(*windows[: len(still)], 0), (*still, weights.strides[-1]), (*still, *bias.strides)]
-    *pixels, channels = axes_of(shape, [*along, *rest])
-    columns = Axis(channels.extent // groups, channels.strides)
-    next_group = (
-        windows[-1] * weights.shape[-2],
-        *(s * columns.extent for s in columns.strides[1:]),
-    )
-    steps = axes_of(weights.shape[:-1], [windows[len(still) :], weights.strides[:-1]])
-    return Problem([Axis(groups, next_group)], pixels, columns, steps)
-
-
-def _with_weight_stride(axis: Axis, stride: Size) -> Axis:
-    return Axis(axis.extent, (axis.strides[X], stride, *axis.strides[BIAS:]))
+def _with_weight_strides(axes: Sequence[Axis], innermost: Size) -> list[Axis]:
+    """`axes`, along which the weights lie densely in units of `innermost`."""
+    strides = dense_strides(tuple(axis.extent for axis in axes))
+    return [
+        Axis(axis.extent, (axis.strides[X], stride * innermost, *axis.strides[BIAS:]))
+        for axis, stride in zip(axes, strides, strict=True)
+    ]
 
 
 class _Contraction:
-    def __init__(
-        self, k: Kernel, problem: Problem, epilogue: Epilogue, cursor: Cursor, content: Array | None
-    ) -> None:
+    def __init__(self, k: Kernel, group: Group) -> None:
+        node = group.anchor
+        assert node is not None
+        weights = node.inputs[1]
+        x, bias = k.tensor(node.inputs[0]), k.tensor(node.inputs[2])
         self.k = k
-        self.epilogue = epilogue
-        self.cursor = cursor
-        self.groups = problem.groups
-        self.columns = problem.columns
-        still = Axis(1, (0,) * len(cursor))
+        self.epilogue = Epilogue(k, group)
+        self.packed = is_packed(weights) and weights.type.size != 0
+        given = None if self.packed and weights.constant is not None else k.tensor(weights)
+        strides = given.strides if given and not self.packed else dense_strides(weights.shape)
+        problem = describe(node, [x.strides, strides, bias.strides, *self.epilogue.strides])
+        self.groups, self.columns = problem.groups, problem.columns
+        still = self.columns.without_movement(1)
         *self.lines, self.line = merged(problem.pixels) or [still]
         *self.steps, self.run = merged(problem.steps) or [Axis(1, (1, 0))]
         self.depth = total(problem.steps)
-        self.packed = content is not None and content.size > 0
-        dot = None
-        if content is not None and self.run.strides[X] == 1:
-            dot = find_dot(k.target, cursor[X].dtype, content.dtype)
-        self.multiplier = Multiplier(k, cursor[BIAS].dtype, dot)
+        self.pixels = total(problem.pixels)
+
+        contiguous = self.packed and self.run.strides[X] == 1
+        dot = find_dot(k.target, x.dtype, weights.dtype) if contiguous else None
+        self.multiplier = Multiplier(k, bias.dtype, dot)
         self.lanes = self.multiplier.lanes
         vectors = dims.estimate(dims.ceil_div(self.columns.extent, self.lanes), TYPICAL_LENGTH)
-        self.tile = choose_tile(self.line.extent, max(vectors, 1), self.multiplier.spare_registers)
+        panels = weights.produced_by(ops.Packed)
+        width = dims.estimate(panels[1][0].shape[-2]) // self.lanes if panels else None
+        spare = self.multiplier.spare_registers
+        self.tile = choose_tile(self.line.extent, max(vectors, 1), spare, width)
         self.panel = self.tile.vectors * self.lanes
-        self.panel_elements = 0
-        if content is not None and self.packed:
-            self._pack(content, problem)
-        pixels = total([*problem.groups, *problem.pixels])
-        k.multiply_adds = pixels * self.columns.extent * self.depth
-        per_vector = self.depth // self.multiplier.depth + epilogue.instructions
-        k.work = pixels * dims.ceil_div(self.columns.extent, self.lanes) * per_vector // 2
+        # Narrow results are stored two vectors at a time, whose columns are dealt to suit that.
+        narrows = self.epilogue.result.dtype.itemsize < bias.dtype.itemsize
+        self.paired = narrows and isinstance(self.columns.extent, int)
+        self.dealt = self.paired and bias.dtype == i32 and given is None
+        pointer = given.pointer if given else k.packed(self._pack(np.asarray(weights.constant)))
+        self.cursor = (x.pointer, pointer, bias.pointer, *self.epilogue.cursor)
+        if self.packed:
+            self._step_through_panels()
+        weight_bytes = dims.estimate(weights.type.size) * weights.dtype.itemsize
+        self.streams = self.packed and weight_bytes > RESIDENT_WEIGHT_BYTES
+        self.ahead: tuple[Variable, Value] | None = None
+
+        k.name = type(node.op).__name__.lower()
+        k.multiply_adds = node.output.type.size * self.depth
+        per_vector = self.depth // self.multiplier.depth + self.epilogue.instructions
+        k.work = dims.ceil_div(node.output.type.size, self.lanes) * per_vector // 2
 
     # Weights
 
-    def _run_positions(self) -> list[list[int]]:
-        """For each step of the innermost run, the activations that it counts; -1 counts none.
+    def _pairs(self, vectors: int) -> Iterator[range]:
+        """The vectors that are stored together, of a block of whole panels and perhaps a part."""
+        for start in range(0, vectors, self.tile.vectors):
+            end = min(start + self.tile.vectors, vectors)
+            step = 2 if self.paired else 1
+            yield from (range(first, min(first + step, end)) for first in range(start, end, step))
 
-        A last partial step reads backwards over its neighbour, so as not to read past the run.
-        """
-        length, depth = dims.estimate(self.run.extent), self.multiplier.depth
-        whole, rest = divmod(length, depth)
-        positions = [list(range(step * depth, step * depth + depth)) for step in range(whole)]
-        counted, skipped = list(range(length - rest, length)), [-1] * (depth - rest)
-        return positions + ([skipped + counted if whole else counted + skipped] if rest else [])
+    def _order(self, pair: range) -> tuple[int, ...] | None:
+        if not self.dealt or len(pair) == 1:
+            return None
+        return tuple(itertools.chain(*split_in_place(2 * self.lanes)))
 
-    def _pack(self, content: Array, problem: Problem) -> None:
+    def _pack(self, content: Array) -> Array:
         axes = [*self.groups, *self.steps, self.run, self.columns]
         shape = [dims.estimate(axis.extent) for axis in axes]
-        strides = [dims.estimate(axis.strides[WEIGHTS]) * content.itemsize for axis in axes]
-        logical = np.lib.stride_tricks.as_strided(np.ascontiguousarray(content), shape, strides)
+        strides = [dims.estimate(axis.strides[WEIGHTS]) for axis in axes]
+        flat = np.ascontiguousarray(content)
+        logical = np.lib.stride_tricks.as_strided(flat, shape, [s * flat.itemsize for s in strides])
+        count = shape[-1]
+        columns = [
+            pair[0] * self.lanes + lane
+            for pair in self._pairs(-(-count // self.lanes))
+            for lane in self._order(pair) or range(len(pair) * self.lanes)
+        ]
+        columns = [c if c < count else -1 for c in columns] + [-1] * (-len(columns) % self.panel)
         matrices = logical.reshape(dims.estimate(total(self.groups)), -1, *shape[-2:])
-        narrow = content.dtype == i8 and dims.estimate(total(problem.pixels)) <= FEW_PIXELS
-        stored = content.dtype if narrow else self.multiplier.weight_type
-        panels = -(-shape[-1] // self.panel)
-        padded = np.zeros((*matrices.shape[:2], shape[-2] + 1, panels * self.panel), stored)
-        padded[:, :, :-1, : shape[-1]] = matrices
-        stepped = padded[:, :, self._run_positions()]
-        by_panel = stepped.reshape(*stepped.shape[:-1], panels, self.panel)
-        packed = np.ascontiguousarray(by_panel.transpose(0, 4, 1, 2, 5, 3))
+        return pack(matrices, self.multiplier.depth, columns, self.panel)
 
-        self.cursor = (self.cursor[X], self.k.packed(packed), *self.cursor[BIAS:])
-        self.panel_elements = packed[0, 0].size
-        run_elements = packed[0, 0, 0].size
-        self.groups = self._restrided(self.groups, packed[0].size)
-        self.steps = self._restrided(self.steps, run_elements)
-        self.run = _with_weight_stride(self.run, self.panel)
-
-    @staticmethod
-    def _restrided(axes: list[Axis], innermost: int) -> list[Axis]:
-        strides = dense_strides(tuple(axis.extent for axis in axes))
-        return [_with_weight_stride(a, s * innermost) for a, s in zip(axes, strides, strict=True)]
+    def _step_through_panels(self) -> None:
+        depth = self.multiplier.depth
+        run = dims.ceil_div(self.run.extent, depth) * depth * self.panel
+        self.panel_elements = dims.estimate(total(self.steps) * run)
+        panels = dims.ceil_div(self.columns.extent, self.panel)
+        self.groups = _with_weight_strides(self.groups, panels * self.panel_elements)
+        self.steps = _with_weight_strides(self.steps, run)
+        (self.run,) = _with_weight_strides([self.run], self.panel)
 
     def _weights(self, block: Pointer, vector: int, span: Span) -> Value:
         """One vector of weights for the step at `block`."""
+        width = self.lanes * self.multiplier.depth
         if self.packed:
             panel, place = divmod(vector, self.tile.vectors)
-            width = self.lanes * self.multiplier.depth
             loaded = (block + (panel * self.panel_elements + place * width)).load(width)
         else:
             loaded = self.k.read(block, self.columns.strides[WEIGHTS], span)
-        return loaded.cast(self.multiplier.weight_type).splat(self.lanes * self.multiplier.depth)
+        return loaded.cast(self.multiplier.weight_type).splat(width)
 
     # Tasks
 
@@ -196,26 +150,42 @@ class _Contraction:
         k, line, height = self.k, self.line, self.tile.rows
         row_bytes = dims.estimate(self.depth, TYPICAL_LENGTH) * self.cursor[X].dtype.itemsize
         chunk = height * max(4, CHUNK_BYTES // max(row_bytes * height, 1))
-        outer = [*merged(self.groups), *self.lines]
         chunks = line.without_movement(dims.ceil_div(line.extent, chunk))
         panels = line.without_movement(dims.ceil_div(self.columns.extent, self.panel))
-        weight_bytes = (
-            dims.estimate(self.depth * self.columns.extent) * self.cursor[WEIGHTS].dtype.itemsize
-        )
-        few_chunks = dims.estimate(total([*outer, chunks])) < ENOUGH_TASKS // 4
-        panels_first = weight_bytes > RESIDENT_WEIGHT_BYTES or (few_chunks and not self.groups[1:])
-        axes = [panels, *outer, chunks] if panels_first else [*outer, chunks, panels]
+        groups, pixels = merged(self.groups), [*self.lines, chunks]
+        panels_first = self.streams or dims.estimate(total([*groups, *pixels])) < ENOUGH_TASKS // 4
+        axes = [*groups, panels, *pixels] if panels_first else [*groups, *pixels, panels]
         factor, _ = dims.split_factor(line.extent)
         may_be_short = factor < height and not dims.at_most(height, line.extent)
         with k.nest(axes, self.cursor) as (cursor, positions):
-            panel, index = (positions[0], positions[-1]) if panels_first else positions[:-3:-1]
+            panel = positions.pop(len(groups) if panels_first else -1)
+            *line_numbers, first = *positions[len(groups) : -1], positions[-1] * chunk
             rows = k.size(line.extent)
             with k.when(not may_be_short or rows >= height):
                 for at, spans in self._column_block(cursor, panel, 1):
-                    self._rows(at, spans, index * chunk, chunk)
+                    self._start_prefetching(at[WEIGHTS], line_numbers, first)
+                    self._rows(at, spans, first, chunk)
+            self.ahead = None
             if may_be_short:
                 with k.when(rows < height):
                     self._single_rows(cursor, panel)
+
+    def _start_prefetching(self, panel: Pointer, line_numbers: list[Index], first: Index) -> None:
+        """All of a panel's tiles share the fetching of the next panel, so it arrives evenly."""
+        if not self.streams:
+            return
+        k = self.k
+        per_line = k.size(dims.ceil_div(self.line.extent, self.tile.rows))
+        done: Index = 0
+        for axis, number in zip(self.lines, line_numbers, strict=True):
+            done = done * k.size(axis.extent) + number
+        done = done * per_line + first // self.tile.rows
+        tiles = k.value(greater(k.size(total(self.lines)) * per_line, 1))
+        step_bytes = self.panel * self.multiplier.depth * panel.dtype.itemsize
+        advance = (step_bytes - 1 + tiles) // tiles
+        steps = self.panel_elements // (self.panel * self.multiplier.depth)
+        start = (panel + self.panel_elements).address + done * steps * advance
+        self.ahead = Variable(start), advance
 
     def _column_block(
         self, cursor: Cursor, panel: Index, panels: int
@@ -266,15 +236,22 @@ class _Contraction:
 
     def _tile(self, cursor: Cursor, height: int, spans: list[Span]) -> None:
         k, along = self.k, self.columns.strides
-        biases = [k.read(cursor[BIAS], along[BIAS], span).splat(self.lanes) for span in spans]
+        stored: dict[range, Span] = {}
+        biases: list[Value] = []
+        for pair in self._pairs(len(spans)):
+            active = sum((spans[vector].active for vector in pair[1:]), spans[pair[0]].active)
+            lanes = len(pair) * self.lanes
+            span = stored[pair] = Span(spans[pair[0]].start, lanes, active, self._order(pair))
+            bias = k.read(cursor[BIAS], along[BIAS], span).splat(lanes)
+            order = span.order or range(lanes)
+            biases += [bias.shuffle(order[i : i + self.lanes]) for i in range(0, lanes, self.lanes)]
         sums = [[Variable(bias) for bias in biases] for _ in range(height)]
         with k.loops(self.steps, cursor[:BIAS]) as ((x, weights), _):
             self._run(x, weights, sums, spans)
-        for row, variables in enumerate(sums):
-            at = k.moved(cursor, self.line, row)
-            self.epilogue.store_vectors(
-                at[REST:], along[REST:], spans, [v.value for v in variables]
-            )
+        rows = [k.moved(cursor, self.line, row)[REST:] for row in range(height)]
+        for pair, span in stored.items():
+            values = [join([row[vector].value for vector in pair]) for row in sums]
+            self.epilogue.store_rows(rows, along[REST:], span, values, self.line.strides[REST:])
 
     def _run(
         self, x: Pointer, weights: Pointer, sums: list[list[Variable]], spans: list[Span]
@@ -282,29 +259,31 @@ class _Contraction:
         """The innermost axis of the depth."""
         k, depth = self.k, self.multiplier.depth
         length = k.size(self.run.extent)
-        unroll = max(UNROLLED_MULTIPLIES // (len(sums) * len(spans)), 1) if self.packed else 1
-        if isinstance(length, int) and length <= 3 * unroll * depth:
+        static = isinstance(length, int)
+        unroll = max(UNROLLED_MULTIPLIES // (len(sums) * len(spans)), 1) if static else 1
+        if isinstance(length, int) and length <= 2 * unroll * depth:
             unroll = max(length // depth, 1)
+        elif isinstance(length, int):  # an even split leaves no steps to write out after the loop
+            unroll = next(n for n in range(unroll, 0, -1) if length // depth % n == 0 or n == 1)
         stride = unroll * depth
         looped = length if stride == 1 else length - length % stride
         with k.loop(looped, step=stride, tight=True) as position:
             at = k.moved((x, weights), self.run, position)
             for step in range(0, stride, depth):
                 self._step(k.moved(at, self.run, step), depth, sums, spans)
-        if isinstance(length, int) and isinstance(looped, int):
-            for step in range(looped, length, depth):
-                back = min(step, greater(length - depth, 0))
-                at = (
-                    k.moved((x, x), self.run, back)[X],
-                    k.moved((x, weights), self.run, step)[WEIGHTS],
-                )
-                self._step(at, min(length, depth), sums, spans)
+        if isinstance(length, int) and isinstance(looped, int) and looped < length:
+            last = k.moved((x, weights), self.run, looped)[WEIGHTS]
+            self._step((x + max(length - depth, 0), last), min(length, depth), sums, spans)
 
     def _step(
         self, cursor: Cursor, count: int, sums: list[list[Variable]], spans: list[Span]
     ) -> None:
         """Holds the operands of the tile's shorter side, and loads the others one by one."""
         k, multiplier = self.k, self.multiplier
+        if self.ahead is not None:
+            address, advance = self.ahead
+            k.pointer(address.value).prefetch()
+            address.value += advance
         row_stride = k.size(self.line.strides[X])
         places = [(row, vector) for row in range(len(sums)) for vector in range(len(spans))]
         if len(sums) < len(spans):

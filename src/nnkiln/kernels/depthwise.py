@@ -13,25 +13,24 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Value, lesser
+from nnkiln.codegen.values import Value, join, lesser
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
+from nnkiln.ir.layout import Axis, axes_of, merged, total
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
-from nnkiln.kernels.layout import Axis, axes_of, merged, total
-from nnkiln.kernels.multiplier import Multiplier, find_dot
+from nnkiln.kernels.multiplier import Multiplier, find_dot, split_in_place
 from nnkiln.passes.fuse import Group
 
 # The taps are unrolled; a larger window goes to the general kernel.
 MAX_TAPS = 81
-# x86 interleaves within each 128 bits of a register, which hold eight 16-bit lanes.
-INTERLEAVED_LANES = 8
 
 X, BIAS, REST = range(3)
 
@@ -86,20 +85,13 @@ class _Depthwise:
         self.steps = (
             _pair_taps(window) if self.paired else [(t,) for t in range(weights[..., 0].size)]
         )
-        self.halves = self._halves()
+        self.halves = split_in_place(self.lanes) if self.paired else [list(range(self.lanes))]
         self.weights = k.packed(self._pack(weights.reshape(-1, weights.shape[-1])))
 
         k.name = "depthwise"
         k.multiply_adds = dims.product(shape) * len(self.tap_offsets)
         per_vector = 2 * len(self.tap_offsets) + self.epilogue.instructions
         k.work = total(pixels) * dims.ceil_div(shape[-1], self.multiplier.lanes) * per_vector // 3
-
-    def _halves(self) -> list[list[int]]:
-        """The channels of a block that each of its sums holds."""
-        if not self.paired:
-            return [list(range(self.lanes))]
-        grid = np.arange(self.lanes).reshape(-1, 2, INTERLEAVED_LANES // 2)
-        return [grid[:, half].ravel().tolist() for half in range(2)]
 
     def _pack(self, taps: np.ndarray) -> np.ndarray:
         """[block of channels][step][half][channel][tap of the step]; a missing tap weighs zero."""
@@ -147,10 +139,10 @@ class _Depthwise:
             for (pixel, step), (half, operand) in itertools.product(uses, enumerate(operands)):
                 factors = (weights + (step * len(operands) + half) * self.lanes).load(self.lanes)
                 sums[pixel][half] = multiplier.add_products(sums[pixel][half], operand, factors)
-        order = np.argsort(np.ravel(self.halves)).tolist()
-        for pixel, (first, *second) in enumerate(sums):
-            at = k.moved(tuple(pointers), self.line, pixel)
-            self.epilogue.store(at[REST:], along[REST:], span, first.shuffle(order, *second))
+        rows = [k.moved(tuple(pointers), self.line, pixel)[REST:] for pixel in range(width)]
+        results = [join(halves) for halves in sums]
+        span = replace(span, order=tuple(itertools.chain(*self.halves)))
+        self.epilogue.store_rows(rows, along[REST:], span, results, self.line.strides[REST:])
 
     def _uses(self, width: int) -> dict[tuple[Size, ...], list[tuple[int, int]]]:
         """The (pixel, step) pairs of a tile, under the places of the activations that they read."""

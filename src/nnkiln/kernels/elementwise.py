@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from nnkiln import dims
 from nnkiln.codegen.function import Span
 from nnkiln.codegen.values import lesser
+from nnkiln.ir.layout import Axis, axes_of, split_last, total
 from nnkiln.ir.types import DType
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import ENOUGH_TASKS, Cursor, Kernel
-from nnkiln.kernels.layout import Axis, axes_of, split_last, total
 from nnkiln.passes.fuse import Group
 
 # A long row is cut into tasks of this many vectors.

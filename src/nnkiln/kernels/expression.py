@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from nnkiln.codegen import scalars
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Value, join
-from nnkiln.dims import Shape
+from nnkiln.codegen.values import Pointer, Value, join
+from nnkiln.dims import Shape, Size
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.types import DType, extremes, f16, f32, i32, i64
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.passes.fuse import Group
 from nnkiln.passes.simplify import uniform_value
+
+Known: TypeAlias = dict[graph.Value, Value]
 
 _EXPENSIVE = {"exp", "log", "tanh", "sigmoid", "erf", "div", "pow", "sqrt"}
 
@@ -61,19 +64,30 @@ class Expression:
         heavy += sum(function in _EXPENSIVE for function in functions)
         return 1 + len(self._operands) + len(self.nodes) + 16 * heavy
 
+    def shared_operands(self, cursor: Cursor, along: Shape, span: Span, across: Shape) -> Known:
+        """The operands that do not change `across` a tile's rows, loaded once for all of them."""
+        operands = zip(self._operands, cursor, along, across, strict=False)
+        return {v: self._read(p, stride, span) for v, p, stride, step in operands if step == 0}
+
+    def _read(self, pointer: Pointer, stride: Size, span: Span) -> Value:
+        value = self.k.read(pointer, stride, span)
+        return value.shuffle(span.order) if span.order and value.lanes > 1 else value
+
     def compute(
-        self, cursor: Cursor, along: Shape, span: Span, given: Value | None = None
+        self, cursor: Cursor, along: Shape, span: Span, given: Known | None = None
     ) -> Value:
         """The span's results in the row at `cursor`, whose tensors have the strides `along`."""
-        k = self.k
-        known = {value: k.constant(n, value.dtype) for value, n in self._numbers.items()}
-        for value, pointer, stride in zip(self._operands, cursor, along, strict=False):
-            known[value] = k.read(pointer, stride, span)
-        if self.given is not None and given is not None:
-            known[self.given] = given
+        known = {value: self.k.constant(n, value.dtype) for value, n in self._numbers.items()}
+        known.update(given or {})
         for node in self.nodes:
+            for value in node.inputs:
+                if value not in known:
+                    index = self._operands.index(value)
+                    known[value] = self._read(cursor[index], along[index], span)
             first, *rest = (known[value] for value in node.inputs)
             known[node.output] = self._apply(node, span, *first.aligned(*rest))
+        if self.result not in known:
+            return self._read(cursor[0], along[0], span).splat(span.lanes)
         return known[self.result].splat(span.lanes)
 
     def _apply(self, node: Node, span: Span, x: Value, *rest: Value) -> Value:
@@ -93,6 +107,11 @@ class Expression:
             case ops.Rescale(rounding, zero_point, low, high):
                 quotient = scalars.rescale(x, *rest, double_rounding=rounding == "double")
                 return _clamp(quotient + zero_point, low, high).cast(i32)
+            case ops.HighRescale(left):
+                multiplier, right, addend, if_negative = rest
+                if node.inputs[3] is not node.inputs[4]:
+                    addend = (x < 0).select(if_negative, addend)
+                return (scalars.multiply_high(x << left, multiplier) + addend) >> right
             case ops.Table() as table:
                 entries = self.k.table(table.array)
                 index = _clamp(x, 0, table.array.size - 1)
@@ -101,7 +120,7 @@ class Expression:
                 extent = self.k.size(size)
                 position = (x < 0).select(x + extent, x) if wrap else x
                 outside = (position < 0) | (position >= extent)
-                real = position.like(list(range(x.lanes))) < span.active
+                real = position.like(list(span.order or range(x.lanes))) < span.active
                 rule = f"an index is out of range for {size} positions"
                 self.k.fail_if(outside & real, ": ".join([*node.origins[:1], rule]))
                 return outside.select(0, position)
@@ -127,16 +146,23 @@ class Epilogue(Expression):
         self.cursor += (output.pointer,)
         self.strides.append(output.strides)
 
-    def store(self, cursor: Cursor, along: Shape, span: Span, given: Value | None = None) -> None:
-        self.k.write(cursor[-1], along[-1], span, self.compute(cursor, along, span, given))
+    def store(self, cursor: Cursor, along: Shape, span: Span, value: Value | None = None) -> None:
+        """`value` is the anchor's result."""
+        self.store_rows([cursor], along, span, [value])
 
-    def store_vectors(
-        self, cursor: Cursor, along: Shape, spans: Sequence[Span], vectors: Sequence[Value]
+    def store_rows(
+        self,
+        rows: Sequence[Cursor],
+        along: Shape,
+        span: Span,
+        values: Sequence[Value | None],
+        across: Shape = (),
     ) -> None:
-        """Stores neighbouring vectors, two at a time where narrowing packs them into one."""
-        step = 2 if self.result.dtype.itemsize < vectors[0].dtype.itemsize else 1
-        for index in range(0, len(vectors), step):
-            parts = spans[index : index + step]
-            value = join(vectors[index : index + step])
-            active = sum((part.active for part in parts[1:]), parts[0].active)
-            self.store(cursor, along, Span(parts[0].start, value.lanes, active), value)
+        """Stores the same span of several rows, between which the tensors move by `across`."""
+        shared = self.shared_operands(rows[0], along, span, across)
+        for cursor, value in zip(rows, values, strict=True):
+            given = {} if self.given is None or value is None else {self.given: value}
+            result = self.compute(cursor, along, span, shared | given)
+            if span.order:
+                result = result.shuffle(np.argsort(span.order).tolist())
+            self.k.write(cursor[-1], along[-1], span, result)

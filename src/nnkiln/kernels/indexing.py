@@ -6,10 +6,10 @@ from nnkiln.codegen import scalars
 from nnkiln.codegen.values import join
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
+from nnkiln.ir.layout import axes_of, split_last
 from nnkiln.ir.types import i64
 from nnkiln.kernels.elementwise import row_spans, vector_lanes
 from nnkiln.kernels.kernel import Kernel
-from nnkiln.kernels.layout import axes_of, split_last
 
 
 def iota(k: Kernel, node: Node) -> None:

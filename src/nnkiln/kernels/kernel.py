@@ -12,8 +12,8 @@ from nnkiln.codegen.function import Function, Span
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import graph
+from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.types import Array, DType, i64, u64
-from nnkiln.kernels.layout import Axis, total
 from nnkiln.program.abi import FRAME_STATUS
 from nnkiln.targets import Target
 

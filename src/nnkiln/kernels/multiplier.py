@@ -20,6 +20,15 @@ def find_dot(target: Target, activations: DType, weights: DType) -> Dot | None:
     return target.wide_dot if activations == i16 and weights in (i8, i16) else None
 
 
+def split_in_place(lanes: int) -> list[list[int]]:
+    """Which of a register's 16-bit lanes go to each of two 32-bit registers at the least cost.
+
+    x86 packs and interleaves within each 128 bits, so these are not simply the two halves.
+    """
+    grid = np.arange(lanes).reshape(-1, 2, 4)
+    return [grid[:, half].ravel().tolist() for half in range(2)]
+
+
 @dataclass(frozen=True)
 class Multiplier:
     """Adds `depth` products into each lane of a sum: by `dot`, or else by plain arithmetic."""

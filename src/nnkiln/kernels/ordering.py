@@ -6,10 +6,10 @@ from nnkiln.codegen import scalars
 from nnkiln.codegen.values import Index, Value, Variable
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
+from nnkiln.ir.layout import axes_of, merged, split_last
 from nnkiln.ir.ops.reductions import identity_of
 from nnkiln.kernels.elementwise import row_spans, vector_lanes
 from nnkiln.kernels.kernel import Kernel
-from nnkiln.kernels.layout import axes_of, merged, split_last
 
 
 def scan(k: Kernel, node: Node) -> None:

@@ -10,11 +10,11 @@ from nnkiln.codegen import scalars
 from nnkiln.codegen.function import Span
 from nnkiln.codegen.values import Value, Variable, first_lanes
 from nnkiln.ir import ops
+from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
 from nnkiln.ir.ops.reductions import identity_of
 from nnkiln.kernels.elementwise import row_spans, vector_lanes
 from nnkiln.kernels.expression import Epilogue, Expression
 from nnkiln.kernels.kernel import Cursor, Kernel
-from nnkiln.kernels.layout import Axis, axes_of, merged, split_last, total
 from nnkiln.passes.fuse import Group
 
 # Windows up to this size are unrolled.

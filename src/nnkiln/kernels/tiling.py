@@ -37,7 +37,7 @@ def _step_cycles(rows: int, vectors: int) -> float:
     return max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
 
 
-def choose_tile(rows: Size, vectors: int, registers: int) -> Tile:
+def choose_tile(rows: Size, vectors: int, registers: int, fixed_width: int | None = None) -> Tile:
     """The fastest tile for `rows` rows of `vectors` vectors, given the registers to spare."""
     factor, _ = dims.split_factor(rows)
     expected = dims.estimate(rows) if factor >= MAX_ROWS else dims.estimate(rows, TYPICAL_LENGTH)
@@ -59,7 +59,7 @@ def choose_tile(rows: Size, vectors: int, registers: int) -> Tile:
     candidates = [
         Tile(height, width, tail)
         for height in range(1, min(MAX_ROWS, expected) + 1)
-        for width in range(1, min(MAX_VECTORS, vectors) + 1)
+        for width in ([fixed_width] if fixed_width else range(1, min(MAX_VECTORS, vectors) + 1))
         for tail in ([False, True] if isinstance(rows, int) else [False])
         if height * width + min(height, width) + 1 <= registers
     ]

@@ -10,6 +10,8 @@ from nnkiln.ir.graph import Graph, Node, Value
 
 # Bounds one kernel's code, so that compile time stays linear in the size of the graph.
 MAX_FUSED_NODES = 64
+# The operators whose kernels take elementwise nodes into their store.
+ANCHORS = (ops.Product, ops.Reduce, ops.WinogradOutput)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Fuser:
 
     def groups(self) -> list[Group]:
         backwards = self.graph.nodes[::-1]
-        anchors = [node for node in backwards if isinstance(node.op, ops.Product | ops.Reduce)]
+        anchors = [node for node in backwards if isinstance(node.op, ANCHORS)]
         epilogues = {anchor: self._epilogue(anchor) for anchor in anchors}
         # A group claims its producers from its last node, before any of them can start a group.
         endings = {(anchor, *after)[-1]: anchor for anchor, after in epilogues.items()}

@@ -135,7 +135,7 @@ class Rewriter(Builder):
             for rule in self.rules.for_op(op):
                 replacement = rule(op, *inputs)
                 if replacement is not None:
-                    assert [replacement.type] == list(results), f"{rule.__name__} changed a type"
+                    assert [replacement.type] == list(results), f"{rule} changed a type"
                     self.applied += 1
                     return replacement
             return None

@@ -183,31 +183,3 @@ class CheckIndex(Elementwise):
         if np.any((position < 0) | (position >= extent)):
             raise IndexError(f"an index is out of range for {extent} positions")
         return position
-
-
-@operator
-class Copy(Elementwise):
-    """The input, stored in a tensor of its own with contiguous rows."""
-
-    def element_type(self, source: DType) -> DType:
-        return source
-
-    def reference(self, x: Array) -> Array:
-        return x
-
-
-@operator
-class Narrowed(Elementwise):
-    """x − offset as `dtype`, which is known to hold it.
-
-    It stands for an 8-bit tensor that is stored as `x`, the form that a dot product wants.
-    """
-
-    dtype: DType
-    offset: int
-
-    def element_type(self, source: DType) -> DType:
-        return self.dtype
-
-    def reference(self, x: Array) -> Any:
-        return (x.astype(i32) - self.offset).astype(self.dtype)

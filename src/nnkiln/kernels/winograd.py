@@ -1,0 +1,163 @@
+"""Kernels for Winograd's transforms: a tile at a time, vectorised across channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from fractions import Fraction
+
+from nnkiln import dims
+from nnkiln.codegen.function import Span
+from nnkiln.codegen.values import Index, Value, lesser
+from nnkiln.dims import Shape
+from nnkiln.ir import ops
+from nnkiln.ir.graph import Node
+from nnkiln.ir.layout import axes_of, dense_strides
+from nnkiln.ir.ops.winograd import Matrix
+from nnkiln.kernels.expression import Epilogue
+from nnkiln.kernels.kernel import Cursor, Kernel
+from nnkiln.passes.fuse import Group
+
+Place = tuple[int, ...]
+
+
+def _combination(terms: Sequence[tuple[Fraction, Value]]) -> Value:
+    """Σ factor · value, starting from a term that needs no multiplication."""
+    ordered = sorted((term for term in terms if term[0]), key=lambda term: term[0] != 1)
+    total = None
+    for factor, value in ordered:
+        number = float(factor) if value.dtype.kind == "f" else int(factor)
+        if total is None:
+            total = value if factor == 1 else value * number
+        elif abs(factor) == 1:
+            total = total + value if factor > 0 else total - value
+        else:
+            total = value.multiply_add(number, total)
+    assert total is not None
+    return total
+
+
+def _evaluate(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    """Bᵀ·values. The rows of opposite points are an odd part plus and minus an even part."""
+    results = [_combination(list(zip(matrix[0], values, strict=True)))]
+    for row in matrix[1:-1:2]:
+        terms = list(zip(row, values, strict=True))
+        even, odd = _combination(terms[::2]), _combination(terms[1::2])
+        results += [even + odd, even - odd]
+    return results + [_combination(list(zip(row, values, strict=True))) for row in matrix[1:][-1:]]
+
+
+def _interpolate(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    """Aᵀ·values. Opposite points enter even rows as their sum, and odd rows as their difference."""
+    results = []
+    for index, row in enumerate(matrix):
+        ends = sorted({0, len(values) - 1})
+        pairs = [
+            (row[i], values[i] - values[i + 1] if index % 2 else values[i] + values[i + 1])
+            for i in range(1, len(values) - 1, 2)
+        ]
+        results.append(_combination([*((row[i], values[i]) for i in ends), *pairs]))
+    return results
+
+
+def _separably(
+    matrices: Sequence[Matrix],
+    multiply: Callable[[Matrix, Sequence[Value]], list[Value]],
+    load: Callable[[Place], Value],
+    store: Callable[[Place, list[Value]], None],
+) -> None:
+    """Applies a matrix along each axis. `store` gets each finished line along the last axis."""
+    shape = [len(matrix[0]) for matrix in matrices]
+    values: dict[Place, Value] = {}
+    for axis, matrix in enumerate(matrices):
+        results: dict[Place, Value] = {}
+        for rest in itertools.product(*map(range, shape[:axis] + shape[axis + 1 :])):
+            line = [(*rest[:axis], i, *rest[axis:]) for i in range(shape[axis])]
+            products = multiply(matrix, [values[p] if axis else load(p) for p in line])
+            results.update(zip(line, products, strict=False))
+            if axis == len(matrices) - 1:
+                store(rest, products)
+        values, shape[axis] = results, len(matrix)
+
+
+def _offset(k: Kernel, place: Sequence[Index], strides: Shape) -> Index:
+    return sum((i * k.size(stride) for i, stride in zip(place, strides, strict=True)), 0)
+
+
+def input_transform(k: Kernel, node: Node) -> None:
+    op = node.op
+    assert isinstance(op, ops.WinogradInput)
+    x, out = k.tensor(node.inputs[0]), k.tensor(node.output)
+    tiles = op.windows.infer(node.inputs[0].type).shape[: len(x.shape) - 1]
+    strides = op.windows.element_strides(x.strides)
+    next_tile = [stride * out.strides[1] for stride in dense_strides(tiles)]
+    next_point = tuple(stride * out.strides[0] for stride in dense_strides(op.windows.window))
+    k.work = 3 * node.output.type.size // k.lanes(x.dtype)
+    with k.nest(axes_of(tiles, [strides, next_tile]), (x.pointer, out.pointer)) as (cursor, _):
+        for span in k.spans(k.size(x.shape[-1]), k.lanes(x.dtype)):
+
+            def load(place: Place, span: Span = span) -> Value:
+                start = cursor[0] + _offset(k, place, strides[len(tiles) : -1])
+                return k.read(start, x.strides[-1], span).splat(span.lanes)
+
+            def store(rest: Place, line: list[Value], span: Span = span) -> None:
+                for last, value in enumerate(line):
+                    start = cursor[1] + _offset(k, (*rest, last), next_point)
+                    k.write(start, out.strides[-1], span, value)
+
+            _separably([axis.input for axis in op.axes], _evaluate, load, store)
+
+
+def output_transform(k: Kernel, group: Group) -> None:
+    """A tile's results wait on the stack, and pass through the epilogue in a loop."""
+    assert group.anchor is not None and isinstance(group.anchor.op, ops.WinogradOutput)
+    op = group.anchor.op
+    sums, bias = map(k.tensor, group.anchor.inputs)
+    epilogue = Epilogue(k, group)
+    sides = tuple(axis.outputs for axis in op.axes)
+    next_tile = [stride * sums.strides[1] for stride in dense_strides(op.tiles)]
+    sizes = tuple(axis.size for axis in op.axes)
+    next_point = tuple(stride * sums.strides[0] for stride in dense_strides(sizes))
+    *pixels, channels = axes_of(op.shape, epilogue.strides)
+    lanes = k.lanes(sums.dtype)
+    # A whole cache line of channels at a time, since the points lie far apart.
+    width = max(
+        64 // sums.dtype.itemsize, lanes * (2 if epilogue.result.dtype != sums.dtype else 1)
+    )
+    block = k.local(math.prod(sides) * width, sums.dtype)
+    next_result = tuple(stride * width for stride in dense_strides(sides))
+    k.name = "output_transform"
+    k.work = dims.product(op.shape) * (6 + epilogue.instructions) // (2 * lanes)
+
+    with k.nest(axes_of(op.tiles, [next_tile]), (sums.pointer,)) as ((tile,), numbers):
+        corner: Cursor = k.moved(epilogue.cursor, pixels[0], numbers[0])
+        counts: list[Index] = []
+        for axis, side, number in zip(pixels[1:], sides, numbers[1:], strict=True):
+            corner = k.moved(corner, axis, number * side)
+            exact = axis.extent % side == 0
+            counts.append(side if exact else lesser(k.size(axis.extent) - number * side, side))
+        for span in k.spans(k.size(channels.extent), width):
+            for part in k.spans(span.active, lanes):
+                at = Span(span.start + part.start, part.lanes, part.active)
+
+                def load(place: Place, at: Span = at) -> Value:
+                    return k.read(tile + _offset(k, place, next_point), sums.strides[-1], at)
+
+                def store(rest: Place, line: list[Value], part: Span = part) -> None:
+                    for last, value in enumerate(line):
+                        (block + _offset(k, (*rest, last), next_result) + part.start).store(value)
+
+                _separably([axis.output for axis in op.axes], _interpolate, load, store)
+
+            biases = k.read(bias.pointer, bias.strides[0], span)
+            with ExitStack() as loops:
+                place = [loops.enter_context(k.loop(count)) for count in counts]
+                row = corner
+                for axis, position in zip(pixels[1:], place, strict=True):
+                    row = k.moved(row, axis, position)
+                value = (block + _offset(k, place, next_result)).load(span.lanes)
+                if sums.dtype.kind != "f":
+                    value = (value * op.unscale[0]) >> op.unscale[1]
+                epilogue.store(row, channels.strides, span, value + biases)
