@@ -15,11 +15,18 @@ from nnkiln.program.signature import Facts, NeedsFacts
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ROOT = Path(__file__).resolve().parent.parent
+# Runs the big corpora whole, instead of a seeded sample.
+FULL = os.environ.get("NNKILN_FULL") == "1"
+
+
+def absent(reason):
+    """Something that a test needs is missing: a skip at a desk, but a failure in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def _present(path, what):
     if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is absent: {path}")
+        absent(f"{what} is absent: {path}")
     return path
 
 

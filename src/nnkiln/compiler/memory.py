@@ -110,7 +110,7 @@ def _pack(sizes: dict[Buffer, int], lives: dict[Buffer, _Life]) -> tuple[dict[Bu
     else:
         taken = []
         endings: list[tuple[int, tuple[int, int]]] = []
-        for buffer, size in sizes.items():  # in order of birth
+        for buffer, size in sorted(sizes.items(), key=lambda item: lives[item[0]].first):
             while endings and endings[0][0] < lives[buffer].first:
                 taken.remove(heapq.heappop(endings)[1])
             offsets[buffer] = _first_gap(taken, size)

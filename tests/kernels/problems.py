@@ -1,0 +1,220 @@
+"""Random problems for each kernel, with sizes around the edges of vectors and tiles."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from graphs import random_array
+from hypothesis import strategies as st
+
+from nnkiln.ir import build, ops
+from nnkiln.ir.types import f32, i32
+
+EDGES = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 31, 32, 33, 47, 48, 49, 65])
+SMALL = st.integers(1, 9)
+RANDOM = st.integers(0, 2**16).map(np.random.default_rng)
+ELEMENTS = st.sampled_from(["float32", "int8", "uint8"])
+
+
+@dataclass
+class Problem:
+    function: object
+    arrays: list
+    symbolic: dict
+
+
+def _weights(draw, random, shape, dtype):
+    if dtype.kind == "f" or dtype.itemsize > 2:
+        return random_array(random, shape, dtype)
+    if draw(st.integers(0, 3)):
+        return random_array(random, shape, "int8")
+    return random.integers(-255, 256, shape).astype("int16")  # uint8 less its zero point
+
+
+def _epilogue(draw, random, dtype, channels, depth):
+    """Bias, activation and, for integers, a rescale for each channel; then perhaps a residual."""
+    residual = draw(st.booleans())
+    if dtype.kind == "f" or dtype.itemsize > 2:
+        bias = random_array(random, channels, dtype)
+        return bias, lambda y: build.clamp(y, 0, 6) + build.flip(y, 0) if residual else y
+    bias = random.integers(-5000, 5000, channels).astype(i32)
+    multiplier = random.integers(2**30, 2**31, channels)
+    shift = 31 + int(np.log2(100 * np.sqrt(depth))) + random.integers(-2, 3, channels)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    zero_point = draw(st.integers(low, high))
+    floor = draw(st.sampled_from([low, zero_point]))
+    op = ops.Rescale(draw(st.sampled_from(["single", "double"])), zero_point, floor, high)
+
+    def finish(sums):
+        result = build.rescale(sums, multiplier, shift, op)
+        return build.cast(result ^ build.flip(result, 0) if residual else result, dtype)
+
+    return bias, finish
+
+
+@st.composite
+def convolutions(draw, depthwise=False):
+    random, dtype = draw(RANDOM), np.dtype(draw(ELEMENTS))
+    rank = draw(st.sampled_from([1, 2, 2, 2, 3]))
+    window = [draw(st.integers(1, 5 if rank < 3 else 2)) for _ in range(rank)]
+    strides = [draw(st.sampled_from([1, 1, 2, 3])) for _ in range(rank)]
+    dilations = [draw(st.sampled_from([1, 1, 1, 2])) for _ in range(rank)]
+    before, after = ([0, *(draw(st.integers(0, 2)) for _ in range(rank)), 0] for _ in range(2))
+    space = [(w - 1) * d + draw(SMALL) for w, d in zip(window, dilations, strict=True)]
+    space[-1] += draw(st.sampled_from([0, 8, 20]))
+    if depthwise:
+        groups, inputs, outputs = draw(EDGES), 1, draw(st.sampled_from([1, 1, 1, 3]))
+    else:
+        groups, inputs, outputs = (
+            draw(st.sampled_from([1, 1, 1, 3])),
+            draw(SMALL | EDGES),
+            draw(EDGES),
+        )
+    x = random_array(random, (draw(st.integers(1, 3)), *space, groups * inputs), dtype)
+    weights = _weights(draw, random, (*window, inputs, groups * outputs), dtype)
+    bias, finish = _epilogue(draw, random, dtype, groups * outputs, weights[..., 0].size)
+    axes = draw(st.sampled_from([[], [0], [0], range(rank + 1)]))
+
+    def function(x):
+        padded = build.pad(x, before, after, 3)
+        operands = (padded, build.constant(weights), build.constant(bias))
+        return finish(build.conv(*operands, strides=strides, dilations=dilations, groups=groups))
+
+    return Problem(function, [x], {(0, axis): f"n{axis}" for axis in axes})
+
+
+@st.composite
+def winograd_convolutions(draw):
+    """Large enough that the cost model takes them."""
+    random, dtype = draw(RANDOM), np.dtype(draw(ELEMENTS))
+    window = draw(st.sampled_from([(3, 3), (3, 3), (1, 3), (5, 1), (3, 2)]))
+    inputs, outputs = (draw(st.sampled_from([64, 71, 96])) for _ in range(2))
+    space = [draw(st.integers(11, 18)) for _ in window]
+    x = random_array(random, (draw(st.integers(1, 2)), *space, inputs), dtype)
+    weights = _weights(draw, random, (*window, inputs, outputs), dtype)
+    bias, finish = _epilogue(draw, random, dtype, outputs, weights[..., 0].size)
+    border = [0, *[draw(st.integers(0, 1))] * 2, 0]
+
+    def function(x):
+        operands = (build.pad(x, border, border, 5), build.constant(weights), build.constant(bias))
+        return finish(build.conv(*operands, strides=(1, 1), dilations=(1, 1)))
+
+    return Problem(function, [x], {(0, 0): "batch"} if draw(st.booleans()) else {})
+
+
+@st.composite
+def matrix_products(draw):
+    random = draw(RANDOM)
+    dtype = np.dtype(draw(ELEMENTS | st.sampled_from(["float64", "int16", "int32", "int64"])))
+    batch = draw(st.sampled_from([(), (), (2,), (2, 3)]))
+    rows, depth, columns = draw(SMALL | EDGES), draw(EDGES), draw(EDGES | st.just(200))
+    known, transposed = draw(st.booleans()), draw(st.booleans())
+    shape = (*batch[: len(batch) * draw(st.booleans())], depth, columns)
+    x, weights = (
+        random_array(random, (*batch, rows, depth), dtype),
+        _weights(draw, random, shape, dtype),
+    )
+    bias, finish = _epilogue(draw, random, dtype, columns, depth)
+    symbolic = {(0, x.ndim - 2): "rows"} if draw(st.booleans()) else {}
+    if known:
+        constants = lambda: (build.constant(weights), build.constant(bias))  # noqa: E731
+        return Problem(lambda x: finish(build.matmul(x, *constants())), [x], symbolic)
+    if draw(st.booleans()):
+        symbolic |= {(0, x.ndim - 1): "depth", (1, len(shape) - 1): "a", (1, len(shape) - 2): "b"}
+
+    def function(x, weights):
+        return build.matmul(x, build.move_axis(weights, -1, -2) if transposed else weights)
+
+    return Problem(function, [x, weights.swapaxes(-1, -2) if transposed else weights], symbolic)
+
+
+def _tensor(draw, dtypes, sizes=SMALL | EDGES):
+    random, dtype = draw(RANDOM), draw(st.sampled_from(dtypes))
+    shape = [*(draw(st.integers(1, 5)) for _ in range(draw(st.integers(0, 2)))), draw(sizes)]
+    x = random_array(random, draw(st.permutations(shape)), dtype)
+    symbolic = {(0, axis): f"n{axis}" for axis in range(x.ndim) if draw(st.booleans())}
+    return random, x, symbolic, draw(st.integers(0, x.ndim - 1))
+
+
+@st.composite
+def reductions(draw):
+    dtypes = ["float32", "float32", "float64", "int8", "int32", "uint64"]
+    _, x, symbolic, axis = _tensor(draw, dtypes, SMALL | EDGES | st.just(700))
+    axes = {axis, draw(st.integers(0, x.ndim - 1))}
+    combine = draw(st.sampled_from(["add", "min", "max"]))
+    if x.dtype.kind == "f" and combine != "add":
+        x.flat[x.size // 2] = np.nan
+
+    def function(x):
+        return build.reduce(combine, x, axes), build.reduce(combine, abs_of(x), axes) + 1
+
+    return Problem(function, [x], symbolic)
+
+
+def abs_of(x):
+    return build.apply("abs", x)
+
+
+@st.composite
+def pools(draw):
+    random, dtype = draw(RANDOM), draw(ELEMENTS)
+    window = [draw(st.integers(1, 4)) for _ in range(2)]
+    strides = [draw(st.integers(1, 3)) for _ in range(2)]
+    x = random_array(random, (2, *(w + draw(SMALL) for w in window), draw(EDGES)), dtype)
+
+    def function(x):
+        taps = build.windows(build.pad(x, (0, 1, 0, 0), (0, 1, 2, 0), 1), window, strides, (1, 1))
+        wide = taps if x.dtype == f32 else build.cast(taps, i32)
+        return build.reduce("max", taps, (3, 4)), build.reduce("add", wide, (3, 4)) / 3
+
+    return Problem(
+        function, [x], {(0, axis): f"n{axis}" for axis in range(draw(st.integers(0, 4)))}
+    )
+
+
+@st.composite
+def orderings(draw):
+    random, x, symbolic, axis = _tensor(draw, ["float32", "int8", "uint16", "int64"])
+    x = np.where(random.random(x.shape) < 0.3, x.flat[0], x)  # ties
+    if x.dtype.kind == "f":
+        x[random.random(x.shape) < 0.05] = np.nan
+    descending, extreme = draw(st.booleans()), draw(st.sampled_from(["min", "max"]))
+
+    def function(x):
+        order = build.arg_sort(x, axis, descending=descending)
+        return order, build.arg_reduce(extreme, x, axis), build.scan("add", x, axis)
+
+    return Problem(function, [x], symbolic)
+
+
+@st.composite
+def movements(draw):
+    dtypes = ["float32", "float16", "bool", "uint8", "int64"]
+    random, x, symbolic, axis = _tensor(draw, dtypes, SMALL | EDGES | st.just(5000))
+    perm = draw(st.permutations(range(x.ndim)))
+    indices = random.integers(-x.shape[axis], x.shape[axis], draw(EDGES))
+    rows = random.integers(0, len(x), len(x))
+    before, after = ([draw(st.integers(0, 2)) for _ in x.shape] for _ in range(2))
+
+    def function(x, indices, rows):
+        flipped = build.flip(x, axis)
+        return (
+            build.reshape(build.transpose(x, perm), [x.type.size]),
+            build.pad(build.concat([x, flipped, x], axis), before, after, 1),
+            build.gather(flipped, build.check_index(indices, x.shape[axis]), axis),
+            build.scatter(x, rows, flipped, "max"),
+            build.iota(x.shape[axis], i32),
+        )
+
+    return Problem(function, [x, indices, rows], symbolic)
+
+
+FAMILIES = {
+    "convolution": convolutions(),
+    "depthwise": convolutions(depthwise=True),
+    "winograd": winograd_convolutions(),
+    "matmul": matrix_products(),
+    "reduction": reductions(),
+    "pool": pools(),
+    "ordering": orderings(),
+    "movement": movements(),
+}

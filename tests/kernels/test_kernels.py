@@ -1,0 +1,155 @@
+"""Every kernel against the NumPy references, on every target."""
+
+import platform
+
+import numpy as np
+import pytest
+from graphs import TARGETS, assert_matches, check, network, random_array, seeded
+from hypothesis import given
+from hypothesis import strategies as st
+from kernels.driving import build_driver, drive
+from kernels.problems import FAMILIES
+
+from nnkiln import targets
+from nnkiln.compiler.native import compile_runtime
+from nnkiln.compiler.pipeline import assemble, compile_network
+from nnkiln.ir import build, ops
+from nnkiln.ir.builder import current
+from nnkiln.ir.interpreter import interpret
+from nnkiln.kernels.packing import packed_shape
+
+HOST = targets.find_runnable("host")
+# Winograd's transforms amplify rounding; docs/numerics.md states this bound.
+TOLERANCES = {"winograd": 5e-5}
+every_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def each(candidates):
+    return pytest.mark.parametrize("target", candidates, ids=lambda target: target.name)
+
+
+@each(TARGETS)
+@every_family
+def test_kernel_equals_its_reference(family, target):
+    examples = (24 if target == HOST else 8) // (2 if family == "winograd" else 1)
+
+    @seeded(examples)
+    @given(FAMILIES[family], st.sampled_from([1, 2]))
+    def run(problem, threads):
+        tolerance = TOLERANCES.get(family, 1e-5)
+        check(problem.function, problem.arrays, target, problem.symbolic, threads, tolerance)
+
+    run()
+
+
+@pytest.fixture(scope="module")
+def drivers(tmp_path_factory):
+    made = {}
+
+    def driver(architecture):
+        if architecture not in made:
+            made[architecture] = build_driver(architecture, tmp_path_factory.mktemp("driver"))
+        return made[architecture]
+
+    return driver
+
+
+@each([HOST, *(t for t in targets.TARGETS.values() if not t.is_x86 and t != HOST)])
+@every_family
+def test_kernel_stays_inside_its_buffers(family, target, drivers):
+    command = drivers(target.architecture)
+
+    @seeded(4 if family == "winograd" else 8)
+    @given(FAMILIES[family])
+    def run(problem):
+        model = network(problem.function, problem.arrays, problem.symbolic)
+        program, expected = compile_network(model, target), interpret(model.graph, problem.arrays)
+        for guard_after in (True, False):
+            actual = drive(command, program, problem.arrays, expected, guard_after=guard_after)
+            assert_matches(actual, expected, TOLERANCES.get(family, 1e-5))
+
+    run()
+
+
+@each([t for t in targets.TARGETS.values() if t not in TARGETS])
+@every_family
+def test_kernel_compiles_for_a_target_that_cannot_run_here(family, target):
+    @seeded(4)
+    @given(FAMILIES[family])
+    def run(problem):
+        model = network(problem.function, problem.arrays, problem.symbolic)
+        assert {"measure", "run", "shapes"} <= set(compile_network(model, target).image.functions)
+
+    run()
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("x86-64", "pmaddwd"),
+        ("x86-64-v3", "vpmaddwd"),
+        ("x86-64-v3-vnni", "vpdpbusd"),
+        ("x86-64-v4", "vpmaddwd"),
+        ("x86-64-v4-vnni", "vpdpbusd"),
+        ("aarch64", "smlal"),
+        ("aarch64-dotprod", "sdot"),
+    ],
+)
+def test_int8_products_use_the_targets_instruction(name, instruction):
+    weights = random_array(np.random.default_rng(0), (64, 64), "int8")
+    model = network(lambda x: build.matmul(x, build.constant(weights)), [weights])
+    assembly = assemble(model, targets.TARGETS[name])[0].module.assembly()
+    assert instruction in assembly
+    assert "pmaddubsw" not in assembly  # it saturates
+
+
+@each([t for t in targets.TARGETS.values() if t.architecture != platform.machine()][:1])
+def test_native_runtime_links_for_the_other_architecture(target):
+    assert "python_entry" in compile_runtime(target).functions
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_large_convolution_takes_winograd(dtype):
+    random = np.random.default_rng(0)
+    x = random_array(random, (1, 16, 16, 64), dtype)
+    weights = random_array(random, (3, 3, 64, 64), dtype)
+
+    def convolve(x):
+        return build.conv(x, build.constant(weights), strides=(1, 1), dilations=(1, 1))
+
+    program = check(convolve, [x], HOST, tolerance=TOLERANCES["winograd"])
+    assert "input_transform" in [kernel.name for kernel in program.kernels]
+
+
+@each(TARGETS)
+def test_int8_winograd_is_exact_at_the_extremes(target):
+    """The largest sums that int8 can make would overflow the larger tile's scale."""
+    x = np.full((1, 14, 14, 256), -128, "int8")
+    weights = np.full((3, 3, 256, 32), -128, "int8")
+
+    def convolve(x):
+        return build.conv(x, build.constant(weights), strides=(1, 1), dilations=(1, 1))
+
+    check(convolve, [x], target)
+
+
+@each(TARGETS)
+@pytest.mark.parametrize("dtypes", [("float32", "float32"), ("uint8", "int8"), ("int8", "int8")])
+def test_weights_may_arrive_packed(target, dtypes):
+    random = np.random.default_rng(0)
+    x = random_array(random, (2, 9, 10, 12), dtypes[0])
+    shape = packed_shape(target, *map(np.dtype, dtypes), (3, 2, 12, 37))
+
+    def convolve(x, packed):
+        weights = current().add(ops.Packed(37), packed)
+        return build.conv(x, weights, strides=(1, 2), dilations=(1, 1))
+
+    check(convolve, [x, random_array(random, shape, dtypes[1])], target)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 5, 6, 7, 13, 64])
+def test_one_program_serves_any_number_of_rows(rows):
+    random = np.random.default_rng(rows)
+    weights = random_array(random, (300, 150), "float32")
+    x = random_array(random, (rows, 300), "float32")
+    check(lambda x: build.matmul(x, build.constant(weights)), [x], HOST, {(0, 0): "rows"}, 2)
