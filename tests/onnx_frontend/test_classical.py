@@ -196,6 +196,28 @@ def test_tree_classifier(labels, targets, positive, attributes):
     assert_matches_peer(*model, run_compiled)
 
 
+def test_a_very_deep_tree():
+    """A chain, in which each node sends the next whole number to a leaf of that weight."""
+    depth = 60
+    leaves, inner = list(range(depth, 2 * depth + 1)), list(range(depth))
+    attributes = {
+        "nodes_treeids": [0] * (2 * depth + 1),
+        "nodes_nodeids": inner + leaves,
+        "nodes_featureids": [0] * (2 * depth + 1),
+        "nodes_modes": ["BRANCH_LEQ"] * depth + ["LEAF"] * (depth + 1),
+        "nodes_values": [*map(float, inner + leaves)],
+        "nodes_truenodeids": leaves + [0] * depth,
+        "nodes_falsenodeids": [*inner[1:], leaves[-1], *[0] * (depth + 1)],
+        "target_treeids": [0] * (depth + 1),
+        "target_nodeids": leaves,
+        "target_ids": [0] * (depth + 1),
+        "target_weights": [*map(float, range(depth + 1))],
+    }
+    x = np.linspace(0, depth, 2500, dtype=np.float32)[:, None]
+    (y,) = run_compiled(*ml("TreeEnsembleRegressor", x, n_targets=1, **attributes))
+    np.testing.assert_array_equal(y, np.ceil(x))
+
+
 @pytest.mark.parametrize("nan_is_member", [0, 1])
 def test_set_membership(nan_is_member):
     def tensor(values, dtype=np.float32):
@@ -224,7 +246,7 @@ def test_set_membership(nan_is_member):
         ("nodes_truenodeids", lambda ids: [0] * len(ids), "has a cycle"),
         ("nodes_truenodeids", lambda ids: [999] * len(ids), "has no node 999"),
         ("nodes_featureids", lambda ids: [5] * len(ids), "read 6 features"),
-        ("nodes_featureids", lambda ids: [-1] * len(ids), "cannot be negative"),
+        ("nodes_featureids", lambda ids: [-1] * len(ids), "cannot be -1"),
         ("nodes_featureids", lambda ids: ids[1:], "differ in length"),
         ("target_ids", lambda ids: [1] * len(ids), "a target is 1"),
     ],

@@ -7,17 +7,21 @@ together, a level at a time, through flat tables in which a leaf leads back to i
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.frontends.common.indexing import coordinate, flatten
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import Array, i64
+from nnkiln.ir.types import Array, DType, f32, i64, u32
+
+# A loop copies its state at every level, which costs about a tenth.
+MAX_UNROLLED_LEVELS = 24
 
 Comparison = Literal["LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER"]
 
@@ -82,7 +86,7 @@ class Forest:
 
     def _add(self, branch: Branch, yes: int, no: int) -> int:
         comparison, feature, values, nan_is_true = branch[:4]
-        require(feature >= 0, f"a feature's index cannot be negative: {feature}")
+        require(0 <= feature < dims.MAX_DIM, f"a feature's index cannot be {feature}")
         if comparison in ("LT", "GT", "NEQ"):  # the opposites of GTE, LEQ and EQ
             yes, no, nan_is_true = no, yes, not nan_is_true and comparison != "NEQ"
         if comparison in ("LEQ", "GT"):
@@ -107,33 +111,62 @@ class Forest:
         self.heights.append(1 + max(self.heights[split.passed], self.heights[split.failed]))
         return len(self.heights) - 1
 
+    @property
+    def width(self) -> int:
+        """How many features a sample needs."""
+        return 1 + max((split.feature for split in self.splits), default=-1)
+
     def walk(self, x: Value) -> Value:
         """[batch, trees]: the leaf that each sample of `x` reaches in each tree."""
+        # The state is an edge. Edges 2n and 2n + 1 leave node n; the last ones enter the roots.
+        pairs = [(leaf, leaf) for leaf in range(self.leaves)]
+        pairs += [(split.failed, split.passed) for split in self.splits]
+        ends = np.concatenate([np.ravel(pairs), self.roots])
         shape = (x.shape[0], len(self.roots))
-        start = build.broadcast_to(build.constant(np.array(self.roots, i64)), shape)
-        if not self.splits:
-            return start
-        width = 1 + max(split.feature for split in self.splits)
-        build.require_at_most(width, x.shape[1], f"the trees read {width} features of {x.type}")
-        views = sorted({split.view for split in self.splits})
-        if len(views) > 1:
-            x = build.slice_axis(x, 1, 0, width)
+        edges = build.constant(np.arange(2 * len(pairs), ends.size))
+        height = max(self.heights)
+        if height > MAX_UNROLLED_LEVELS:
+            descend = self._descent(x, ends)
+            start = [build.broadcast_to(edges, shape)]
+            (edges,) = flow.repeat(height, start, lambda _, at: (None, [descend(at[0])], []))
+        elif height:
+            descend = self._descent(x, ends)
+            for _ in range(height):
+                edges = descend(edges)
+        return build.broadcast_to(build.gather(build.constant(ends), edges), shape)
+
+    def _descent(self, x: Value, ends: Array) -> Callable[[Value], Value]:
+        """The step from each edge to the next one down.
+
+        Gathers take most of the time, so an edge's entry packs together its end's column, its end's
+        first edge and, where there is room, its end's threshold.
+        """
+        width, views = self.width, sorted({split.view for split in self.splits})
+        x = build.slice_axis(x, 1, 0, width) if len(views) > 1 else x
         data = build.concat([_viewed(x, view) for view in views], 1)
+        rows, flat = coordinate(data.shape, 0) * data.shape[1], flatten(data)
         columns = self._table([views.index(s.view) * width + s.feature for s in self.splits], i64)
-        thresholds = self._table([split.threshold for split in self.splits], x.dtype)
-        edges = [(leaf, leaf) for leaf in range(self.leaves)]
-        children = np.array([*edges, *((s.failed, s.passed) for s in self.splits)], i64).ravel()
-        rows, flat = coordinate(shape, 0) * data.shape[1], flatten(data)
+        thresholds = self._table([split.threshold for split in self.splits], x.dtype)[ends]
+        bits = int(columns.max()).bit_length()
+        entries = (2 * ends) << bits | columns[ends]
+        has_room = x.dtype == f32 and entries.max() < 2**31
+        low = 32 if has_room else 0
+        if has_room:
+            entries = entries << low | thresholds.view(u32)
+        table, spare_table = build.constant(entries), build.constant(thresholds)
 
-        def descend(_: Value, carried: Sequence[Value]) -> tuple[None, list[Value], list[Value]]:
-            (at,) = carried
-            values = build.gather(flat, rows + build.lookup(columns, at))
-            passed = build.cast(values <= build.lookup(thresholds, at), i64)
-            return None, [build.lookup(children, at + at + passed)], []
+        def descend(edges: Value) -> Value:
+            entry = build.gather(table, edges)
+            if has_room:
+                threshold = build.bitcast(build.cast(entry, u32), f32)
+            else:
+                threshold = build.gather(spare_table, edges)
+            passed = build.gather(flat, rows + ((entry >> low) & (2**bits - 1))) <= threshold
+            return (entry >> (low + bits)) + build.cast(passed, i64)
 
-        return flow.repeat(max(self.heights), [start], descend)[0]
+        return descend
 
-    def _table(self, of_splits: Sequence[float], dtype: np.dtype) -> Array:
+    def _table(self, of_splits: Sequence[float], dtype: DType) -> Array:
         return np.concatenate([np.zeros(self.leaves, dtype), np.array(of_splits, dtype)])
 
 

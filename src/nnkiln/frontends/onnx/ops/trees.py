@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.errors import InvalidModel, LimitExceeded
 from nnkiln.frontends.onnx.forest import Branch, Comparison, Forest
 from nnkiln.frontends.onnx.node import OnnxNode
@@ -20,7 +21,7 @@ from nnkiln.frontends.onnx.ops.predictors import (
     post_transform,
     transformed,
 )
-from nnkiln.ir import build
+from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType, f32, f64, i64
@@ -31,6 +32,8 @@ AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 # A few bytes can name any number of targets, and each leaf gets a weight for every one.
 MAX_WEIGHTS = 1 << 28
+# So many pairs of a sample and a tree advance together, which bounds the memory for any batch.
+WALKS_PER_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,33 @@ def _scores(x: Value, forest: Forest, votes: Votes, targets: int, aggregate: str
     )
     table = np.full((forest.leaves, targets), absent)
     combine.at(table, (votes.leaves, votes.targets), votes.weights)
-    reached = build.gather(build.constant(table, x.dtype), forest.walk(x))
-    if aggregate in ("MIN", "MAX"):
-        best = build.reduce("min" if aggregate == "MIN" else "max", reached, [1])
-        return build.where(build.apply("equal", best, absent), 0, best)
-    total = build.reduce("add", reached, [1])
-    return total / len(forest.roots) if aggregate == "AVERAGE" else total
+    weights = build.constant(table, x.dtype)
+
+    def score(block: Value) -> Value:
+        reached = build.gather(weights, forest.walk(block))
+        if aggregate in ("MIN", "MAX"):
+            best = build.reduce("min" if aggregate == "MIN" else "max", reached, [1])
+            return build.where(build.apply("equal", best, absent), 0, best)
+        total = build.reduce("add", reached, [1])
+        return total / len(forest.roots) if aggregate == "AVERAGE" else total
+
+    rule = f"the trees read {forest.width} features of {x.type}"
+    build.require_at_most(forest.width, x.shape[1], rule)
+    return _in_blocks(x, max(WALKS_PER_BLOCK // len(forest.roots), 1), score)
+
+
+def _in_blocks(x: Value, most: int, compute: Callable[[Value], Value]) -> Value:
+    """`compute(x)`, for up to `most` rows at a time. The last block repeats the last row."""
+    batch = x.shape[0]
+    if dims.at_most(batch, most):
+        return compute(x)
+    blocks = dims.ceil_div(batch, most)
+    size = dims.ceil_div(batch, dims.maximum(blocks, 1))
+    rows = build.iota(size)
+    (y,) = flow.repeat(
+        blocks, [], lambda block, _: (None, [], [compute(build.gather(x, block * size + rows))])
+    )
+    return build.slice_axis(build.reshape(y, (blocks * size, y.shape[-1])), 0, 0, batch)
 
 
 def _check_range(indices: Array | Sequence[int], count: int, what: str) -> None:
