@@ -28,6 +28,8 @@ f32: DType = np.dtype(np.float32)
 f64: DType = np.dtype(np.float64)
 
 DTYPES = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64)
+# Type rules word their messages before they need them, and NumPy is slow to name a type.
+_NAMES = {dtype: str(dtype) for dtype in DTYPES}
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
@@ -66,4 +68,4 @@ class TensorType:
         return TensorType(self.dtype, shape)
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{_NAMES.get(self.dtype) or self.dtype}[{', '.join(map(str, self.shape))}]"
