@@ -83,7 +83,7 @@ def add_n(d):
     return node(d.name, [d.input(shape) for _ in range(d.integer(2, 4))], d.output())
 
 
-@case("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", "float32 int8 uint8 int32", "int8")
+@case("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", EVERY + " int32", "int8")
 def comparison(d):
     a, b = _pair(d)
     if d.quantised and d.flag():

@@ -11,6 +11,8 @@ from tflite_frontend import (  # noqa: F401 - importing them registers their cas
 from tflite_frontend.drawing import CASES, Draw
 from tflite_frontend.writer import alone, write
 
+from nnkiln.frontends.tflite.lowerings import LOWERINGS
+
 SEEDS = range(20 if oracles.FULL else 1)
 
 
@@ -43,3 +45,12 @@ def check(case, seed):
 def test_operator(case):
     for seed in SEEDS:
         check(case, seed)
+
+
+def test_every_lowering_has_cases():
+    """The others take more than one node, and have tests of their own."""
+    assert LOWERINGS.keys() - {case.name for case in CASES} == {
+        *("IF", "WHILE", "STABLEHLO_COMPOSITE"),
+        *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
+        *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "DENSIFY", "Convolution2DTransposeBias"),
+    }

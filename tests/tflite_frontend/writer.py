@@ -56,7 +56,7 @@ def constant(data, dtype=np.int32, **quantisation):
     return Tensor(data.dtype, data.shape, data=data, **quantisation)
 
 
-def node(name, inputs, outputs, table="", **options):
+def node(name, inputs, outputs, /, table="", **options):
     return Node(name, inputs, outputs if isinstance(outputs, list) else [outputs], table, options)
 
 

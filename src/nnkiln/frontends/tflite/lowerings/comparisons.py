@@ -12,7 +12,7 @@ from nnkiln.frontends.tflite.lowerings.requantising import scaled
 from nnkiln.frontends.tflite.lowerings.tensors import Tensor, require_same_type
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import f32, i32
+from nnkiln.ir.types import f32, i16, i32
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "EQUAL": lambda a, b: build.apply("equal", a, b),
@@ -32,6 +32,8 @@ def _comparable(x: Tensor) -> Value:
 @lowering(*_COMPARISONS)
 def compare(op: Operation, a: Tensor, b: Tensor) -> Value:
     require_same_type(a, b)
+    if a.dtype == i16 and op.name not in ("EQUAL", "NOT_EQUAL"):  # LiteRT orders these as stored
+        return _COMPARISONS[op.name](a.value, b.value)
     return _COMPARISONS[op.name](_comparable(a), _comparable(b))
 
 

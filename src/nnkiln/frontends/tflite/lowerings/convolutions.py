@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common.convolution import conv_transpose
 from nnkiln.frontends.reader import static_size
@@ -202,14 +201,8 @@ def mediapipe_transpose_conv(
         raise unsupported_types(x, weights)
     x.require_rank(4, "the input")
     weights.require_rank(4, "the filter")
-    require(min(window.strides) > 0, "strides must be positive")
-    before, space = [], []
-    for size, taps, stride in zip(x.shape[1:3], weights.shape[1:3], window.strides, strict=True):
-        cut = dims.maximum(taps - (size - 1) % stride - 1, 0) if window.padding == "SAME" else 0
-        before.append(cut // 2)
-        space.append(stride * (size - 1) + taps - cut)
-    filters = _outputs_last(weights.value)
-    spread = conv_transpose(
-        x.value, filters, strides=window.strides, dilations=(1, 1), before=before, output=space
-    )
-    return spread + bias.value
+    space = [
+        size * stride if window.padding == "SAME" else (size - 1) * stride + taps
+        for size, taps, stride in zip(x.shape[1:3], weights.shape[1:3], window.strides, strict=True)
+    ]
+    return _spreading(window, space)(x, _outputs_last(weights.value), flat(bias))

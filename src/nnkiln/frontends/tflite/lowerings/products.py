@@ -8,7 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.dims import Size
-from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor, unsupported_types
+from nnkiln.frontends.tflite.lowerings.tensors import (
+    QUANTISED_TYPES,
+    Element,
+    Tensor,
+    unsupported_types,
+)
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
@@ -77,7 +82,7 @@ def bias_for(x: Element, channels: Size, bias: Tensor | None, bias_type: str) ->
 
 def accumulate(product: Product, x: Tensor, weights: Weights, bias: Value | None) -> Value:
     """Σ (x − zero_point) · weights + bias, in the bias's type, or int32 without one."""
-    if not x.is_quantised:
+    if x.dtype not in QUANTISED_TYPES:
         raise unsupported_types(x)
     if bias is not None and bias.dtype == i64 and x.dtype == i16:
         return _accumulate_wide(product, x, weights) + bias
