@@ -1,5 +1,6 @@
 """nnkiln compiles neural networks to machine code. Only the names here are public."""
 
+from nnkiln import quant
 from nnkiln.dims import Dim
 from nnkiln.errors import (
     Busy,
@@ -13,22 +14,37 @@ from nnkiln.errors import (
     Unsupported,
 )
 from nnkiln.loading import load
+from nnkiln.loading.runtime import Runtime
 from nnkiln.program.signature import Quantization, TensorInfo
+from nnkiln.runtime.buffers import Segments
+from nnkiln.runtime.burst import Burst
+from nnkiln.runtime.jobs import Job, Request
 from nnkiln.runtime.model import Model
+from nnkiln.runtime.queues import CompletionPool, Queue
+from nnkiln.runtime.scheduler import Scheduler
 
 __all__ = [
+    "Burst",
     "Busy",
+    "CompletionPool",
     "Dim",
     "Error",
     "InvalidBlob",
     "InvalidInput",
     "InvalidModel",
     "InvalidState",
+    "Job",
     "LimitExceeded",
     "Model",
     "OutputTooSmall",
     "Quantization",
+    "Queue",
+    "Request",
+    "Runtime",
+    "Scheduler",
+    "Segments",
     "TensorInfo",
     "Unsupported",
     "load",
+    "quant",
 ]

@@ -1,4 +1,4 @@
-"""`load`: joins the compiler to the runtime."""
+"""`load` and `Runtime`, which join the compiler to the runtime."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from nnkiln.loading import options
-from nnkiln.loading.recipe import Recipe, native_runtime
+from nnkiln.loading.runtime import default_runtime
+from nnkiln.program.cache import CacheOption
 from nnkiln.runtime.model import Model
-from nnkiln.runtime.variants import Variants
 
 
 def load(
@@ -22,6 +22,8 @@ def load(
     loop_timeout: float = 30.0,
     denormals: Literal["flush", "keep"] = "flush",
     target: str = "host",
+    cache: CacheOption = True,
+    cache_blob: bytes | None = None,
 ) -> Model:
     """Compiles an ONNX or TFLite model, given as a path, bytes, a ModelProto or an hf:// address.
 
@@ -33,16 +35,21 @@ def load(
     loop_timeout: the seconds that a run may spend once it has entered a loop.
     denormals: whether floats below the normal range become zero during a run.
     target: the kind of CPU to generate code for; this machine must be able to run it.
+    cache: whether to keep compiled code in the user's cache folder; or another folder for it.
+    cache_blob: bytes from `Model.cache_blob`, to use instead of compiling.
     """
-    settings = options.run_options(threads, denormals, loop_timeout)
-    recipe = Recipe(
+    model = default_runtime.create(
         source,
+        threads=threads,
         shapes=shapes,
         constants=constants,
         rounding=rounding,
         signature=signature,
+        loop_timeout=loop_timeout,
+        denormals=denormals,
         target=target,
+        cache=cache,
+        cache_blob=cache_blob,
     )
-    outputs = recipe.description.outputs
-    variants = Variants(recipe.inputs, outputs, recipe.build, native_runtime(), settings)
-    return Model(recipe.description, variants)
+    model.load()
+    return model

@@ -24,6 +24,7 @@ from typing import Any
 ALIGNMENT = 64
 MAX_THREADS = 64
 IDLE_WORKSPACES = 16
+WAIT_BUCKETS = 64
 LINE_WORDS = 8  # one cache line; also room for a pthread mutex or condition variable
 
 # The frame starts with these words. The dimensions follow.
@@ -38,6 +39,12 @@ class Status(IntEnum):
     MISMATCH = 1
     NO_MEMORY = 2
     TIMEOUT = 3
+    CLOSED = 4
+    CANCELLED = 5
+    FORKED = 6
+    POOL_EMPTY = 7
+    QUEUE_FULL = 8
+    IN_USE = 9
     FIRST_CHECK = 16
 
 
@@ -77,13 +84,27 @@ class Instance(ctypes.Structure):
     """A loaded program. `ports` points at one PortRecord for each input, then each output.
 
     `timings`, if set, points at one word for each step, to which its nanoseconds are added.
+    While `closed` is set, no run may start; it is read and written under Python's lock.
     """
 
     _fields_ = words(
         "run", "measure", "shapes", "weights", "state", "ports", "inputs", "outputs",
         "has_late_outputs", "frame_words", "input_shape_words", "output_shape_words", "blocks",
         "pool", "flush_denormals", "memory_limit", "loop_nanoseconds", "timings", "state_mutex",
-        idle=IDLE_WORKSPACES,
+        "usage", "closed", idle=IDLE_WORKSPACES,
+    )  # fmt: skip
+
+
+class Usage(ctypes.Structure):
+    """One model's counters. Python's lock guards the first three, and the Hub's mutex the rest.
+
+    `calls` are the runs now in flight on Python's threads. Jobs on a model with state run one at
+    a time, in order: while one has `claimed` the state, the others stand in the Chain `backlog`.
+    """
+
+    _fields_ = words(
+        "calls", "runs", "failures", "jobs", "job_runs", "job_failures", "cancelled", "claimed",
+        backlog=2,
     )  # fmt: skip
 
 
@@ -104,3 +125,88 @@ class Binding(ctypes.Structure):
     """What the Python entry needs. `new_array` is NumPy's PyArray_NewFromDescr."""
 
     _fields_ = words("instance", "array_type", "tuple_type", "new_array", "out_keyword", "none")
+
+
+class Chain(ctypes.Structure):
+    """A doubly linked list of Links. Zeros are an empty one."""
+
+    _fields_ = words("first", "last")
+
+
+class Link(ctypes.Structure):
+    """`chain` is the Chain that the link is in, or 0."""
+
+    _fields_ = words("next", "previous", "chain")
+
+
+class Task(ctypes.Structure):
+    """A run whose buffers are bound, or a job that Python does. It starts as a Link does.
+
+    The tensors' addresses follow it, then the inputs' shapes, then the outputs'. A late output's
+    address is of heap memory that the task owns. `state` replaces the model's own. `gathers` and
+    `scatters` are copies to make before the run and after its success: each is 0, or points at
+    a count followed by that many triples of destination, source and bytes.
+
+    The rest serves jobs. `vacancies` points at a completion pool's count, and `notices` at the
+    first Notice. The clock is read only if `timed` is set.
+    """
+
+    _fields_ = words(
+        "next", "previous", "chain", "instance", "state", "gathers", "scatters", "work", "status",
+        "crew", "vacancies", "notices", "accepted", "ended", "has_state", "timed",
+        "accepted_at", "ended_at", "run_nanoseconds",
+    )  # fmt: skip
+
+
+class Order(IntEnum):
+    """When a Notice takes its place among those that a Mailbox delivers."""
+
+    AT_END = 0
+    AT_START = 1
+    LATER = 2
+
+
+class Notice(ctypes.Structure):
+    """Goes to `mailbox` once its task has ended. It starts as a Link does."""
+
+    _fields_ = words("next", "previous", "chain", "sibling", "mailbox", "order", "ended")
+
+
+class Mailbox(ctypes.Structure):
+    """Two Chains of notices: those that may be taken, and those with a place in the order.
+
+    `room` is how many more it may be promised. Each delivery adds one to the word at `signal`.
+    `descriptor` is -1, or an eventfd that is readable exactly while `ready` is not empty.
+    """
+
+    _fields_ = words("room", "signal", "descriptor", ready=2, placed=2)
+
+
+class Crew(ctypes.Structure):
+    """Job workers, and the Chain of `tasks` that they take from."""
+
+    _fields_ = words(
+        "hub", "process", "size", "started", "stopping", "queued", "spinners", "sleepers",
+        tasks=2, wake=LINE_WORDS, threads=MAX_THREADS,
+    )  # fmt: skip
+
+
+class Hub(ctypes.Structure):
+    """One for the process. Its mutex guards every job, notice, mailbox and crew.
+
+    A thread that waits for a word to change sleeps on the one of `conditions` that the word's
+    address picks, and counts itself in `sleepers`. `may_spin` is 0 where there is only one CPU.
+    """
+
+    _fields_ = words(
+        "may_spin", mutex=LINE_WORDS, sleepers=WAIT_BUCKETS, conditions=LINE_WORDS * WAIT_BUCKETS
+    )
+
+
+class BurstRecord(ctypes.Structure):
+    """`task` is 0 until buffers are bound. Python's lock guards `in_use`.
+
+    With `has_epilogue`, Python has work to do after each run, and clears `in_use` itself.
+    """
+
+    _fields_ = words("task", "in_use", "has_epilogue")

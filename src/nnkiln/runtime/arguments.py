@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Dim
-from nnkiln.errors import InvalidInput, OutputTooSmall
+from nnkiln.errors import InvalidInput
 from nnkiln.program.signature import Port
-
-Array: TypeAlias = np.ndarray[Any, Any]
+from nnkiln.runtime import buffers
+from nnkiln.runtime.buffers import Array as Array
+from nnkiln.runtime.buffers import Segments
 
 
 def check_names(given: Collection[str], known: Sequence[str], what: str) -> None:
@@ -21,7 +24,9 @@ def check_names(given: Collection[str], known: Sequence[str], what: str) -> None
             raise InvalidInput(f"the model has no {what} {name!r}; its {what}s are {list(known)}")
 
 
-def in_order(inputs: Mapping[str, object], names: Sequence[str]) -> list[object]:
+def in_order(inputs: Mapping[str, object], names: Sequence[str]) -> tuple[object, ...]:
+    if type(inputs) is dict and tuple(inputs) == names:
+        return tuple(inputs.values())
     if not isinstance(inputs, Mapping):
         raise InvalidInput(
             f"run takes a dict with the inputs {list(names)}, not {type(inputs).__name__}"
@@ -29,7 +34,15 @@ def in_order(inputs: Mapping[str, object], names: Sequence[str]) -> list[object]
     check_names(inputs, names, "input")
     if missing := [name for name in names if name not in inputs]:
         raise InvalidInput(f"input {missing[0]!r} is missing; the inputs are {list(names)}")
-    return [inputs[name] for name in names]
+    return tuple(inputs[name] for name in names)
+
+
+def outputs_in_order(out: Mapping[str, object], names: Sequence[str]) -> tuple[object, ...]:
+    """None stands for each output that has no buffer."""
+    if not isinstance(out, dict | Mapping):
+        raise InvalidInput(f"out must be a dict of buffers by name, not {type(out).__name__}")
+    check_names(out, names, "output")
+    return tuple(map(out.get, names))
 
 
 def clean_array(value: Any, port: Port) -> Array:
@@ -43,14 +56,13 @@ def clean_array(value: Any, port: Port) -> Array:
         raise InvalidInput(f"input {port.name!r} must be {port.info}: {error}") from None
     if untyped:
         array = _from_numbers(array, port)
-    elif array.dtype.newbyteorder("=") != dtype:
-        came = (
-            f"{array.dtype}{list(array.shape)}"
-            if array.dtype.kind in "biufc"
-            else repr(type(value))
-        )
+    elif array.dtype.kind not in "biufc":
+        came = f"an array of {array.dtype}" if array is value else type(value).__name__
         raise InvalidInput(f"input {port.name!r} is {came}, but the model expects {port.info}")
-    return np.require(array, dtype, ["C", "A"]).view(dtype)
+    elif array.dtype.newbyteorder("=") != dtype:
+        came = f"{array.dtype}{list(array.shape)}"
+        raise InvalidInput(f"input {port.name!r} is {came}, but the model expects {port.info}")
+    return np.require(array, dtype, "C").view(dtype)
 
 
 def _from_numbers(array: Array, port: Port) -> Array:
@@ -95,38 +107,87 @@ def bind_dims(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]]) -> dict[
     return bound
 
 
-def deliver(results: Sequence[Array], out: Sequence[object], ports: Sequence[Port]) -> list[Array]:
-    """Copies results into the caller's buffers, or changes none of them. None is no buffer.
-
-    A contiguous buffer may have any shape with room enough; the result is then a view of its start.
-    """
-    shapes = {port.name: result.shape for port, result in zip(ports, results, strict=True)}
-    places = [
-        result if buffer is None else _place(buffer, result, port.name, shapes)
-        for buffer, result, port in zip(out, results, ports, strict=True)
-    ]
-    for index, place in enumerate(places):
-        for port, other in zip(ports[:index], places, strict=False):
-            if np.shares_memory(place, other):
-                raise InvalidInput(f"outputs {port.name!r} and {ports[index].name!r} overlap")
-    for place, result in zip(places, results, strict=True):
-        np.copyto(place, result)
-    return places
+def dims_of(ports: Sequence[Port]) -> tuple[Dim, ...]:
+    return dims.dims_in(size for port in ports for size in port.shape or ())
 
 
-def _place(buffer: object, result: Array, name: str, shapes: dict[str, tuple[int, ...]]) -> Array:
-    wanted = f"{result.dtype}{list(result.shape)}"
-    if not isinstance(buffer, np.ndarray):
-        raise InvalidInput(f"output {name!r} needs an array for {wanted}, not {type(buffer)}")
-    came = f"the buffer for output {name!r} is {buffer.dtype}{list(buffer.shape)}"
-    if buffer.dtype.newbyteorder("=") != result.dtype:
-        raise InvalidInput(f"{came}, but the result is {wanted}")
-    if not buffer.flags.writeable:
-        raise InvalidInput(f"the buffer for output {name!r} is read-only")
-    if buffer.size < result.size:
-        raise OutputTooSmall(f"{came}, which is too small for {wanted}", shapes)
-    if buffer.shape == result.shape:
-        return buffer
-    if not buffer.flags.c_contiguous:
-        raise InvalidInput(f"{came}; it must be contiguous, or have the shape of {wanted}")
-    return buffer.reshape(-1)[: result.size].reshape(result.shape)
+def checked_sizes(sizes: Mapping[str, int] | None, ports: Sequence[Port]) -> dict[str, int]:
+    """The option `dims=`, which sizes the ports' named dimensions."""
+    if sizes is None:
+        return {}
+    if not isinstance(sizes, Mapping):
+        raise InvalidInput(f"dims must be a dict of sizes by name, not {type(sizes).__name__}")
+    known = {dim.name: dim for dim in dims_of(ports)}
+    check_names(sizes, list(known), "dimension")
+    for name, size in sizes.items():
+        dim = known[name]
+        if not isinstance(size, numbers.Integral) or not dim.min <= int(size) <= dim.max:
+            raise InvalidInput(f"dims needs {name} from {dim.min} to {dim.max}, not {size!r}")
+    return {name: int(size) for name, size in sizes.items()}
+
+
+class Source(NamedTuple):
+    """A clean input. If it has `segments`, they have yet to be gathered into `array`."""
+
+    array: Array
+    segments: Segments | None = None
+
+    def gathered(self) -> Array:
+        if self.segments is not None:
+            buffers.gather(self.segments, self.array)
+        return self.array
+
+
+def clean_sources(
+    ports: Sequence[Port], values: Sequence[object], sizes: Mapping[str, int] | None = None
+) -> list[Source]:
+    """Raw buffers take their shapes from `sizes`, from the other inputs, or from their lengths."""
+    if len(values) != len(ports):
+        names = [port.name for port in ports]
+        raise InvalidInput(f"the model takes the inputs {names}, but got {len(values)}")
+    sources: dict[Port, Source] = {}
+    raw: dict[Port, Segments] = {}
+    for port, value in zip(ports, values, strict=True):
+        is_array = isinstance(value, np.ndarray)
+        memory = None if is_array else buffers.memory_of(value, port.dtype, f"input {port.name!r}")
+        if isinstance(memory, Segments):
+            raw[port] = memory
+        else:
+            sources[port] = Source(clean_array(value if memory is None else memory, port))
+    known = bind_dims(list(sources), [source.array.shape for source in sources.values()])
+    for name, size in checked_sizes(sizes, ports).items():
+        if known.setdefault(name, size) != size:
+            raise InvalidInput(f"dims makes {name} {size}, but the inputs make it {known[name]}")
+    while raw:
+        port = min(raw, key=lambda port: len(_unknown_dims(port, known)))
+        segments = raw.pop(port)
+        shape, dtype = _raw_shape(port, segments.nbytes, known), np.dtype(port.dtype.name)
+        known |= bind_dims([port], [shape])
+        view = buffers.in_place(segments, dtype, shape)
+        sources[port] = Source(np.zeros(shape, dtype), segments) if view is None else Source(view)
+    return [sources[port] for port in ports]
+
+
+def _unknown_dims(port: Port, known: Mapping[str, int]) -> list[str]:
+    """A name for each axis whose size is not known."""
+    atoms = map(dims.as_atom, port.shape or ())
+    return [dim.name for dim in atoms if isinstance(dim, Dim) and dim.name not in known]
+
+
+def _raw_shape(port: Port, nbytes: int, known: Mapping[str, int]) -> tuple[int, ...]:
+    came = f"input {port.name!r} is a raw buffer of {nbytes} bytes"
+    if port.shape is None:
+        raise InvalidInput(f"{came}, but its rank is unknown; load the model with shapes=")
+    unknown = _unknown_dims(port, known)
+    assumed = {**known, **dict.fromkeys(unknown, 1)}
+    unit = port.dtype.itemsize * math.prod(dims.evaluate(size, assumed) for size in port.shape)
+    if len(unknown) > 1 or (unknown and not unit):
+        raise InvalidInput(f"{came}, which does not tell {sorted(set(unknown))}; pass dims=")
+    if unknown:
+        if nbytes % unit:
+            raise InvalidInput(f"{came}, but {port.info} needs a multiple of {unit}")
+        assumed[unknown[0]] = nbytes // unit
+    shape = tuple(dims.evaluate(size, assumed) for size in port.shape)
+    if not unknown and nbytes != unit:
+        raise InvalidInput(f"{came}, but {port.dtype}{list(shape)} needs exactly {unit}")
+    return shape

@@ -6,14 +6,14 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from nnkiln.errors import InvalidInput, LimitExceeded
-from nnkiln.program.abi import Instance, PortRecord, Status
+from nnkiln.errors import Error, InvalidInput, InvalidState, LimitExceeded
+from nnkiln.program.abi import Instance, PortRecord, Status, Usage
+from nnkiln.program.image import Image
 from nnkiln.program.program import Program
 from nnkiln.runtime.memory import Code, State, aligned
 from nnkiln.runtime.native import NativeRuntime
@@ -31,15 +31,23 @@ class RunOptions:
 
 
 class Executable:
-    """Its memory is freed when it and all its builtins are gone."""
+    """Its memory is freed by `free`, or when it and all its builtins are gone."""
 
     def __init__(
-        self, program: Program, native: NativeRuntime, options: RunOptions, state: State | None
+        self,
+        program: Program,
+        native: NativeRuntime,
+        options: RunOptions,
+        state: State | None,
+        usage: Usage | None = None,
     ) -> None:
         self.program = program
         self.native = native
-        self._code = Code(program.image)
-        self._weights = aligned(program.weights)
+        self.usage = Usage() if usage is None else usage
+        self.output_names = tuple(port.name for port in program.outputs)
+        self._options = options
+        code, weights = Code(program.image), aligned(program.weights)
+        self._memory: tuple[object, ...] = (code, weights)
         self._state = state
         ports = (*program.inputs, *program.outputs)
         late = (False,) * len(program.inputs) + program.late_outputs
@@ -50,10 +58,10 @@ class Executable:
             record.dtype = id(np.dtype(port.dtype.name))
             record.itemsize, record.rank, record.late = port.dtype.itemsize, rank, is_late
         self.instance = Instance(
-            run=self._code.address("run"),
-            measure=self._code.address("measure"),
-            shapes=self._code.address("shapes"),
-            weights=self._weights.ctypes.data,
+            run=code.address("run"),
+            measure=code.address("measure"),
+            shapes=code.address("shapes"),
+            weights=weights.ctypes.data,
             state=state.content.ctypes.data if state else 0,
             state_mutex=state.mutex.ctypes.data if state else 0,
             ports=ctypes.addressof(self._ports),
@@ -68,13 +76,41 @@ class Executable:
             flush_denormals=options.flush_denormals,
             memory_limit=MEMORY_LIMIT,
             loop_nanoseconds=int(min(options.loop_timeout * 1e9, 2**62)),
+            usage=ctypes.addressof(self.usage),
         )
-        self._fail = partial(_raise_failure, program.checks, options)
-        weakref.finalize(self, _free_workspaces, native, self.instance).atexit = False
+        self.binding = native.binding(ctypes.addressof(self.instance))
+        self.has_late_outputs = any(late)
+        self.task_words = len(ports) + sum(ranks)
+        self._free_workspaces = weakref.finalize(self, _free_workspaces, native, self.instance)
+        self._free_workspaces.atexit = False
 
     def builtin(self, declined: Callable[..., Any] | None = None) -> Callable[..., Any]:
         """Runs on clean arrays. Anything else goes to `declined`, or gives None."""
-        return self.native.builtin(ctypes.addressof(self.instance), self, declined, self._fail)
+        return self.native.builtin(self.binding, self, declined, self.fail)
+
+    def free(self) -> None:
+        """Only once it is closed and no run is in flight. What describes the program remains."""
+        self._free_workspaces()
+        self._memory = ()
+        self.program = replace(self.program, image=Image(b"", {}, {}), weights=np.empty(0))
+
+    def failure(self, status: int) -> Error:
+        if status >= Status.FIRST_CHECK:
+            return InvalidInput(self.program.checks[status - Status.FIRST_CHECK])
+        if status == Status.NO_MEMORY:
+            return LimitExceeded(
+                f"the run needs more memory than it can have; there are {MEMORY_LIMIT:,} bytes"
+            )
+        if status == Status.TIMEOUT:
+            seconds = self._options.loop_timeout
+            return LimitExceeded(f"a loop ran for longer than loop_timeout={seconds} s")
+        if status == Status.MISMATCH:
+            return InvalidInput("an input changed while the model was using it")
+        assert status == Status.CLOSED, status
+        return unloaded()
+
+    def fail(self, status: int) -> NoReturn:
+        raise self.failure(status)
 
     def reset(self) -> None:
         if self._state is not None:
@@ -98,9 +134,5 @@ def _free_workspaces(native: NativeRuntime, instance: Instance) -> None:
         native.code.call("free_workspace", workspace)
 
 
-def _raise_failure(checks: tuple[str, ...], options: RunOptions, status: int) -> NoReturn:
-    if status == Status.NO_MEMORY:
-        raise LimitExceeded(f"the run needs more memory than the {MEMORY_LIMIT:,} bytes there are")
-    if status == Status.TIMEOUT:
-        raise LimitExceeded(f"a loop ran for longer than loop_timeout={options.loop_timeout} s")
-    raise InvalidInput(checks[status - Status.FIRST_CHECK])
+def unloaded() -> InvalidState:
+    return InvalidState("the model has been unloaded")

@@ -7,7 +7,7 @@ import functools
 import mmap
 import os
 import struct
-import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from nnkiln.errors import Unsupported
 from nnkiln.program.abi import ALIGNMENT, LINE_WORDS
 from nnkiln.program.image import Image
+from nnkiln.runtime.forks import renew_after_fork
 
 _process = ctypes.CDLL(None, use_errno=True)
 
@@ -29,14 +30,18 @@ def _import_address(name: str) -> int:
 
 
 class Code:
-    """An image in executable memory, which is never writable at the same time."""
+    """An image in executable memory, which is never writable at the same time.
 
-    def __init__(self, image: Image) -> None:
+    It may import the functions of `base`, which must outlive it.
+    """
+
+    def __init__(self, image: Image, base: Code | None = None) -> None:
         self._functions = image.functions
         self._pages = mmap.mmap(-1, len(image.code), flags=mmap.MAP_PRIVATE)
         self._pages.write(image.code)
         for name, offset in image.imports.items():
-            struct.pack_into("<Q", self._pages, offset, _import_address(name))
+            find = base.address if base and name in base._functions else _import_address
+            struct.pack_into("<Q", self._pages, offset, find(name))
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
         start, size = ctypes.c_void_p(self._start), ctypes.c_size_t(len(image.code))
         if _process.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
@@ -48,9 +53,17 @@ class Code:
 
     def call(self, function: str, *words: int) -> int:
         """Calls a function of 64-bit words, without Python's lock."""
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(words))
-        result: int = prototype(self.address(function))(*words)
-        return result
+        return self.function(function, len(words), locked=False)(*words)
+
+    def function(self, name: str, parameters: int, *, locked: bool) -> Callable[..., int]:
+        """A function of 64-bit words. One that is `locked` keeps Python's lock."""
+        kind = ctypes.PYFUNCTYPE if locked else ctypes.CFUNCTYPE
+        return kind(ctypes.c_int64, *[ctypes.c_void_p] * parameters)(self.address(name))
+
+
+def free(address: int) -> None:
+    """Releases heap memory that native code handed over."""
+    _process.free(ctypes.c_void_p(address))
 
 
 def aligned_zeros(size: int) -> np.ndarray[Any, Any]:
@@ -74,16 +87,7 @@ class State:
         self.initial = np.frombuffer(initial, np.uint8)
         self.content = aligned(self.initial.copy())
         self.mutex = aligned_zeros(8 * LINE_WORDS)
-        _states.add(self)
+        renew_after_fork(self)
 
-
-_states: weakref.WeakSet[State] = weakref.WeakSet()
-
-
-def _unlock_states() -> None:
-    """A forked child has none of the threads that may have held a mutex."""
-    for state in _states:
-        state.mutex[:] = 0
-
-
-os.register_at_fork(after_in_child=_unlock_states)
+    def after_fork(self) -> None:
+        self.mutex[:] = 0

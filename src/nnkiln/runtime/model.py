@@ -2,72 +2,222 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from nnkiln.errors import InvalidInput
+from nnkiln.errors import InvalidState
 from nnkiln.program.signature import Description, TensorInfo
-from nnkiln.runtime.arguments import Array, check_names, in_order
+from nnkiln.runtime import batches, jobs
+from nnkiln.runtime.arguments import dims_of, in_order, outputs_in_order
+from nnkiln.runtime.buffers import Array
+from nnkiln.runtime.burst import Burst
+from nnkiln.runtime.jobs import Job
+from nnkiln.runtime.life import Life, Parts
+from nnkiln.runtime.queues import CompletionPool, Queue
+from nnkiln.runtime.registry import Registry
+from nnkiln.runtime.reports import ModelInfo, Stats
 from nnkiln.runtime.variants import Variants
 
 
 class Model:
-    """A compiled model, from `nnkiln.load`. Many threads may call it at once.
+    """From `nnkiln.load` or `Runtime.create`. Many threads may use it at once.
 
-    `model(*inputs, out=None)` takes the inputs in order, and gives an array, or a tuple of them
-    for a model with several outputs. `out` is a buffer, or a tuple of them, for the results.
+    `model(*inputs, out=None, dims=None)` takes the inputs in order, and gives an array, or a tuple
+    of them for a model with several outputs. `out` is a buffer, or a tuple of them.
     """
 
     # `__call__` is a slot that holds the native entry, so that a call runs no Python code.
     __slots__ = (
         "__call__",
         "__weakref__",
-        "_description",
         "_input_names",
+        "_life",
+        "_name",
         "_output_names",
-        "_variants",
+        "_revive",
     )
     __call__: Callable[..., Any]
 
-    def __init__(self, description: Description, variants: Variants) -> None:
-        self._description = description
-        self._variants = variants
-        self._input_names = tuple(port.name for port in variants.inputs)
-        self._output_names = tuple(port.name for port in variants.outputs)
-        only = variants.only
-        self.__call__ = variants.call if only is None else only.executable.builtin(variants.call)
+    def __init__(
+        self, parts: Parts, registry: Registry, name: str | None, revive: Callable[..., Model]
+    ) -> None:
+        """`revive(recipe, options, name, is_loaded)` makes the model again from its pickle."""
+        self._name = name
+        self._revive = revive
+        self._input_names = tuple(port.name for port in parts.recipe.inputs)
+        self._output_names = tuple(port.name for port in parts.recipe.description.outputs)
+        self._life = Life(parts, registry, partial(_install, weakref.ref(self)))
+
+    @property
+    def _description(self) -> Description:
+        return self._life.parts.recipe.description
+
+    @property
+    def _variants(self) -> Variants:
+        return self._life.loaded()
+
+    @property
+    def name(self) -> str | None:
+        return self._name
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(port.info for port in self._variants.inputs)
+        return tuple(port.info for port in self._life.parts.recipe.inputs)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(port.info for port in self._variants.outputs)
+        """As the file declares them, until loading has worked out their shapes."""
+        try:
+            ports = self._variants.outputs
+        except InvalidState:
+            ports = self._description.outputs
+        return tuple(port.info for port in ports)
+
+    @property
+    def info(self) -> ModelInfo:
+        recipe = self._life.parts.recipe
+        return ModelInfo(
+            name=self._name,
+            format=recipe.description.format,
+            version=int(recipe.description.metadata.get("version", 0)),
+            state=self._life.phase,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            dims=dims_of(recipe.inputs),
+        )
+
+    def stats(self) -> Stats:
+        life = self._life
+        recipe, usage = life.parts.recipe, life.usage
+        return Stats(
+            runs=usage.runs + usage.job_runs,
+            failed_runs=usage.failures + usage.job_failures,
+            jobs=usage.jobs,
+            cancelled_jobs=usage.cancelled,
+            loads=life.loads,
+            unloads=life.unloads,
+            compiles=recipe.compiles,
+            cache_hits=recipe.cache_hits,
+        )
+
+    def cache_blob(self) -> bytes:
+        """The compiled code and weights, for the `cache_blob` option of a later load."""
+        return self._life.parts.recipe.blob()
+
+    def load(self) -> None:
+        """Compiles the model, or reads it from the cache."""
+        self._life.change("load")
+
+    def unload(self) -> None:
+        """Refuses new runs, waits for those in flight, and frees code, weights and workspaces."""
+        self._life.change("unload")
+
+    def load_start(self, *, queue: Queue | None = None, user: Any = None) -> Job:
+        return self._life.start("load", queue, user)
+
+    def unload_start(self, *, queue: Queue | None = None, user: Any = None) -> Job:
+        return self._life.start("unload", queue, user)
+
+    def destroy(self) -> None:
+        """Takes an unloaded model out of its runtime, for good."""
+        registry = self._life.registry
+        with registry.lock.held:
+            self._life.destroy()
+            registry.remove(self)
 
     def run(
-        self, inputs: Mapping[str, Any], *, out: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
     ) -> dict[str, Array]:
-        """Takes the inputs by name, and gives the outputs by name, in the model's order."""
+        """Takes the inputs by name, and gives the outputs by name, in the model's order.
+
+        `dims` gives the sizes of dimensions that raw buffers cannot tell.
+        """
         names = self._output_names
         if type(inputs) is dict and tuple(inputs) == self._input_names:
             arguments: Any = inputs.values()
         else:
             arguments = in_order(inputs, self._input_names)
-        if out is None:
-            result = self.__call__(*arguments)
-        elif isinstance(out, Mapping):
-            check_names(out, names, "output")
-            result = self.__call__(*arguments, out=tuple(map(out.get, names)))
+        buffers = None if out is None else outputs_in_order(out, names)
+        if dims is not None:
+            result = self.__call__(*arguments, out=buffers, dims=dims)
+        elif buffers is not None:
+            result = self.__call__(*arguments, out=buffers)
         else:
-            raise InvalidInput(f"out must be a dict of buffers by name, not {type(out).__name__}")
+            result = self.__call__(*arguments)
         return {names[0]: result} if len(names) == 1 else dict(zip(names, result, strict=True))
+
+    def submit(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
+        queue: Queue | None = None,
+        pool: CompletionPool | None = None,
+        user: Any = None,
+        measure: bool = False,
+    ) -> Job:
+        """Checks the arguments as `run` does, and leaves the run to the runtime's workers.
+
+        The buffers must not change until the job ends. It is then delivered to `queue`, if there
+        is one. Raises Busy, with nothing started, if `pool` is exhausted or `queue` is full.
+        """
+        life = self._life
+        variants = life.loaded("poll" if queue is None else "event")
+        buffers = None if out is None else outputs_in_order(out, self._output_names)
+        run = variants.bind(in_order(inputs, self._input_names), buffers, dims)
+        return jobs.start(jobs.job_for(run, life.crew(), queue, pool, user, measure))
+
+    def run_many(self, requests: batches.Requests) -> list[dict[str, Array]]:
+        """Runs each `Request`, or dict of inputs, in order on this thread."""
+        return batches.run_many(self._life, requests)
+
+    def submit_many(self, requests: batches.Requests) -> list[Job]:
+        """The jobs of the requests that were accepted: all, up to a full pool or queue."""
+        return batches.submit_many(self._life, requests)
+
+    def burst(
+        self,
+        *,
+        state: Mapping[str, str] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        out: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
+    ) -> Burst:
+        """`state` names outputs, and the inputs that they become after each run.
+
+        The other options are those of `Burst.bind`. A dimension that nothing sizes is 1.
+        """
+        burst = Burst(self._life.loaded("sync"), {} if state is None else state)
+        burst.bind(inputs=inputs, out=out, dims=dims)
+        return burst
 
     def reset(self) -> None:
         """Clears the state that a model with variables keeps between calls."""
         if (variant := self._variants.latest) is not None:
             variant.executable.reset()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self._life.parts
+        return self._revive, (parts.recipe, parts.options, self._name, self._life.phase == "loaded")
+
     def __repr__(self) -> str:
-        sides = (", ".join(f"{t.name}: {t}" for t in side) for side in (self.inputs, self.outputs))
-        return "<nnkiln.Model ({}) -> ({})>".format(*sides)
+        name = "" if self._name is None else f" {self._name!r}"
+        phase = self._life.phase
+        if phase == "destroyed":
+            return f"<nnkiln.Model{name}, destroyed>"
+        ins, outs = (", ".join(f"{t.name}: {t}" for t in s) for s in (self.inputs, self.outputs))
+        return (
+            f"<nnkiln.Model{name} ({ins}) -> ({outs}){'' if phase == 'loaded' else ', ' + phase}>"
+        )
+
+
+def _install(held: weakref.ref[Model], entry: Callable[..., Any]) -> None:
+    if (model := held()) is not None:
+        model.__call__ = entry

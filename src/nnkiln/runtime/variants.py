@@ -6,21 +6,24 @@ value of it, compiled when first met.
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnkiln import dims
-from nnkiln.errors import InvalidInput, Unsupported
+from nnkiln.errors import Unsupported
+from nnkiln.program.abi import Usage
 from nnkiln.program.program import Program
 from nnkiln.program.signature import Facts, NeedsFacts, Port
-from nnkiln.runtime.arguments import Array, bind_dims, clean_array, deliver
-from nnkiln.runtime.executable import Executable, RunOptions
+from nnkiln.runtime import results
+from nnkiln.runtime.arguments import Source, clean_sources
+from nnkiln.runtime.buffers import Array
+from nnkiln.runtime.executable import Executable, RunOptions, unloaded
+from nnkiln.runtime.forks import Lock
 from nnkiln.runtime.memory import State
 from nnkiln.runtime.native import NativeRuntime
+from nnkiln.runtime.runs import Run, run_all
 
 MAX_VARIANTS = 32
 
@@ -32,7 +35,10 @@ class Variant:
 
 
 class Variants:
-    """`build` gives the program for some facts, or raises NeedsFacts to ask for more."""
+    """A model from one load until the next unload. `on_switch` hears of each new `latest`.
+
+    `build` gives the program for some facts, or raises NeedsFacts to ask for more.
+    """
 
     def __init__(
         self,
@@ -41,77 +47,118 @@ class Variants:
         build: Callable[[Facts], Program],
         native: NativeRuntime,
         options: RunOptions,
+        usage: Usage | None = None,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
-        self._build: Callable[[Facts], Program] | None = build
-        self._native = native
+        self.native = native
+        self.on_switch: Callable[[Variants], None] = lambda _: None
+        self.input_names = tuple(port.name for port in self.inputs)
+        self.output_names = tuple(port.name for port in self.outputs)
+        self.is_closed = False
+        self.latest: Variant | None = None
+        self.only: Variant | None = None  # the one form of a model that needs no others
+        self._build = build
         self._options = options
+        self._usage = usage
         self._needs = NeedsFacts("", (), ())
         self._loaded: dict[Hashable, Variant] = {}
+        # Bursts and jobs may still hold a variant that `_loaded` has let go of.
+        self._executables: list[weakref.ref[Executable]] = []
         self._state: State | None = None
-        self._lock = threading.Lock()
-        self.latest: Variant | None = None
-        _all_variants.add(self)
+        self._lock = Lock()
         try:
-            self.latest = self._load(build(self._facts(())))
+            self.latest = self.only = self._load(build(self._facts(())))
         except NeedsFacts as needs:
-            self._needs = needs
+            self._needs = NeedsFacts("", needs.values, needs.dims, needs.ranks)
         else:
-            self.outputs = self.latest.executable.program.outputs
-            self._build = None  # lets go of the model's source
+            self.outputs = self.only.executable.program.outputs
 
-    @property
-    def only(self) -> Variant | None:
-        """The one form of a model that needs no others."""
-        return self.latest if self._build is None else None
+    def entry(self) -> Callable[..., Any]:
+        """What `model(...)` should be: the latest form's builtin, which falls back on `call`."""
+        latest = self.latest
+        return self.call if latest is None else latest.executable.builtin(self.call)
 
-    def call(self, *inputs: object, out: object = None) -> Any:
+    def call(
+        self, *inputs: object, out: object = None, dims: Mapping[str, int] | None = None
+    ) -> Any:
         """`model(...)` for any arguments."""
-        if (
-            self.latest is not None
-            and (result := self.latest.attempt(*inputs, out=out)) is not None
-        ):
-            return result
-        arrays = self.clean(inputs)
-        attempt = self.select(arrays).attempt
-        if (result := attempt(*arrays, out=out)) is not None:
-            return result
-        buffers = out if isinstance(out, tuple | list) else [out]
-        if len(buffers) != len(self.outputs):
-            names = [port.name for port in self.outputs]
-            raise InvalidInput(f"out needs a buffer for each of {names}, but has {len(buffers)}")
-        result = attempt(*arrays)
-        if len(self.outputs) == 1:
-            return deliver([result], buffers, self.outputs)[0]
-        return tuple(deliver(result, buffers, self.outputs))
+        sources = self._sources(inputs, dims)
+        if all(source.segments is None for source in sources):
+            arrays = [source.array for source in sources]
+            if (result := self.select(arrays).attempt(*arrays, out=out)) is not None:
+                return result
+        run = self.bind_sources(sources, inputs, out)
+        if not run_all([run]):
+            run.executable.fail(run.task.status)
+        values = tuple(run.finish().values())
+        return values[0] if len(values) == 1 else values
+
+    def bind(self, inputs: tuple[object, ...], out: object, sizes: Mapping[str, int] | None) -> Run:
+        """A run on one value for each input, with its variant compiled and its outputs placed."""
+        if sizes is None and (latest := self.latest) is not None:
+            run = Run(latest.executable)
+            if run.bind(inputs, out):
+                return run
+        return self.bind_sources(self._sources(inputs, sizes), inputs, out)
+
+    def bind_sources(self, sources: Sequence[Source], inputs: Sequence[object], out: object) -> Run:
+        """`inputs` are the caller's values that the `sources` were made from."""
+        destinations = results.destinations(self.outputs, out)
+        # Guards read values, so those cannot wait to be gathered by the run.
+        variant = self.only or self.select([source.gathered() for source in sources])
+        run = Run(variant.executable)
+        run.bind_anything(sources, destinations, (inputs, out))
+        return run
+
+    def _sources(self, inputs: Sequence[object], sizes: Mapping[str, int] | None) -> list[Source]:
+        if self.is_closed:
+            raise unloaded()
+        return clean_sources(self.inputs, inputs, sizes)
 
     def clean(self, inputs: Sequence[object]) -> list[Array]:
-        if len(inputs) != len(self.inputs):
-            names = [port.name for port in self.inputs]
-            raise InvalidInput(f"the model takes the inputs {names}, but got {len(inputs)}")
-        arrays = [clean_array(x, port) for x, port in zip(inputs, self.inputs, strict=True)]
-        bind_dims(self.inputs, [array.shape for array in arrays])
-        return arrays
+        return [source.gathered() for source in self._sources(inputs, None)]
 
     def select(self, arrays: Sequence[Array]) -> Variant:
         """The form that suits these clean inputs."""
-        if self._build is None:
-            assert self.latest is not None
-            return self.latest
-        with self._lock:
+        if (only := self.only) is not None:
+            return only
+        with self._lock.held:
+            if self.is_closed:
+                raise unloaded()
             while True:
                 facts = self._facts(arrays)
                 key = (*facts.shapes.items(), *((n, a.tobytes()) for n, a in facts.values.items()))
                 try:
-                    variant = self._loaded.pop(key, None) or self._load(self._build(facts))
+                    variant = self._loaded.pop(key, None)
+                    variant = variant or self._load(self._build(facts))
                     break
                 except NeedsFacts as needs:
                     self._learn(needs)
-            self.latest = self._loaded[key] = variant
+            self._loaded[key] = variant
             if len(self._loaded) > MAX_VARIANTS:
                 del self._loaded[next(iter(self._loaded))]
+            if variant is not self.latest:
+                self.latest = variant
+                self.on_switch(self)
             return variant
+
+    def set_closed(self, is_closed: bool) -> None:
+        """While it is closed, no run starts. Those in flight go on."""
+        self.is_closed = is_closed
+        for executable in self._live_executables():
+            executable.instance.closed = is_closed
+
+    def free(self) -> None:
+        """Only once it is closed and no run is in flight."""
+        with self._lock.held:
+            for executable in self._live_executables():
+                executable.free()
+            self._loaded.clear()
+            self.latest = self.only = None
+
+    def _live_executables(self) -> list[Executable]:
+        return [executable for held in self._executables if (executable := held()) is not None]
 
     def _learn(self, new: NeedsFacts) -> None:
         old = self._needs
@@ -138,17 +185,7 @@ class Variants:
     def _load(self, program: Program) -> Variant:
         if program.state and self._state is None:
             self._state = State(program.state)
-        executable = Executable(program, self._native, self._options, self._state)
+        executable = Executable(program, self.native, self._options, self._state, self._usage)
+        self._executables = [*map(weakref.ref, [*self._live_executables(), executable])]
+        executable.instance.closed = self.is_closed  # an unload may have begun meanwhile
         return Variant(executable, executable.builtin())
-
-
-_all_variants: weakref.WeakSet[Variants] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    """A forked child has none of the threads that may have held a lock."""
-    for variants in _all_variants:
-        variants._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)

@@ -1,15 +1,28 @@
-"""The native runtime, which serves every model: thread pool, workspaces and the Python entry."""
+"""The native runtime, which serves every model.
+
+One image holds all that runs on the caller's thread. A second, which imports from the first, holds
+what only jobs need, so that most programs never compile it.
+"""
 
 from __future__ import annotations
 
 from nnkiln.codegen.module import Module
-from nnkiln.compiler.native import entry, execution, pool
+from nnkiln.compiler.native import entry, execution, jobs, mail, pool, tasks, waiting, workers
+from nnkiln.compiler.native.library import Library
 from nnkiln.program.image import Image, link
 from nnkiln.targets import Target
 
 
 def compile_runtime(target: Target) -> Image:
+    return _compile(target, pool.library, execution.library, entry.library, tasks.library)
+
+
+def compile_jobs(target: Target) -> Image:
+    return _compile(target, waiting.library, mail.library, jobs.library, workers.library)
+
+
+def _compile(target: Target, *libraries: Library) -> Image:
     module = Module(target)
-    for part in (pool, execution, entry):
-        part.library.add_to(module)
+    for library in libraries:
+        library.add_to(module)
     return link(module.object_code())

@@ -2,7 +2,8 @@
 
 Its `self` is a tuple: the address of a Binding, a function to call instead for arguments that the
 builtin declines (or None, to return None), and a function that raises for a failure code.
-It accepts clean NumPy arrays, in order, and optionally `out=` with arrays of the exact shapes.
+It accepts contiguous NumPy arrays, in order, and optionally `out=` with arrays of the exact shapes.
+Kernels assume no alignment, so none is asked for.
 """
 
 from __future__ import annotations
@@ -11,15 +12,25 @@ import ctypes
 
 from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Index, Pointer, Value
-from nnkiln.compiler.native.library import Library
+from nnkiln.compiler.native.interpreter import call_with_status, items, without_python_lock
+from nnkiln.compiler.native.library import Library, attempt
 from nnkiln.ir.types import i32
-from nnkiln.program.abi import FRAME_WORK, Binding, Instance, PortRecord, Status, Workspace, words
+from nnkiln.program.abi import (
+    FRAME_WORK,
+    Binding,
+    Instance,
+    PortRecord,
+    Status,
+    Usage,
+    Workspace,
+    words,
+)
 
 library = Library()
 
 # Below this many cycles, releasing Python's lock would be a large part of the call.
 LOCKED_WORK = 20_000
-C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 # Results of `call_model` besides the failure codes.
 DECLINED, PYTHON_ERROR = Status.MISMATCH, -1
 
@@ -32,7 +43,7 @@ class _Array(ctypes.Structure):
     )
 
 
-def _port(f: Function, instance: Record, index: Index) -> Record:
+def port_record(f: Function, instance: Record, index: Index) -> Record:
     return Record(
         f.pointer(instance["ports"]) + index * (ctypes.sizeof(PortRecord) // 8), PortRecord
     )
@@ -55,11 +66,16 @@ def _clean_array(f: Function, binding: Record, address: Value, port: Record, fla
     return array
 
 
-def _bytes(f: Function, shape: Pointer, port: Record) -> Value:
+def tensor_bytes(f: Function, shape: Pointer, port: Record) -> Value:
     size = f.variable(port["itemsize"])
     with f.loop(port["rank"]) as axis:
         size.value *= shape[axis]
     return size.value
+
+
+def count_run(usage: Record, status: Value) -> None:
+    usage["runs"] += 1
+    usage["failures"] += status.equals(0).select(0, 1)
 
 
 def _new_array(f: Function, binding: Record, port: Record, shape: Pointer) -> Value:
@@ -77,8 +93,8 @@ def bind_inputs(f: Function, bound: Value, address: Value, arguments: Value) -> 
     instance = f.record(binding["instance"], Instance)
     position = f.variable(0)
     with f.loop(instance["inputs"]) as index:
-        port = _port(f, instance, index)
-        array = _clean_array(f, binding, f.pointer(arguments)[index], port, C_CONTIGUOUS | ALIGNED)
+        port = port_record(f, instance, index)
+        array = _clean_array(f, binding, f.pointer(arguments)[index], port, C_CONTIGUOUS)
         f.pointer(workspace["tensors"])[index] = array["data"]
         with f.loop(port["rank"]) as axis:
             size = f.pointer(array["shape"])[axis]
@@ -93,7 +109,7 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
     instance = f.record(binding["instance"], Instance)
     position = f.variable(0)
     with f.loop(instance["outputs"]) as index:
-        port = _port(f, instance, instance["inputs"] + index)
+        port = port_record(f, instance, instance["inputs"] + index)
         tensor = f.pointer(workspace["tensors"]) + (instance["inputs"] + index)
         shape = f.pointer(workspace["output_shapes"]) + position.value
         with f.when(port["late"].equals(late)):
@@ -101,7 +117,7 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
             f.pointer(workspace["objects"])[index] = made
             data = f.record(made, _Array)["data"]
             with f.when(late.differs(0)):
-                f.do("memmove", data, tensor[0], _bytes(f, shape, port))
+                f.do("memmove", data, tensor[0], tensor_bytes(f, shape, port))
             tensor[0] = data
         position.value += port["rank"]
 
@@ -121,17 +137,17 @@ def adopt_outputs(f: Function, bound: Value, address: Value, arguments: Value, o
     with f.loop(outputs) as index:
         given = f.variable(out)
         with f.when(is_tuple):
-            given.value = f.call("PyTuple_GetItem", out, index)
-        port = _port(f, instance, inputs + index)
-        array = _clean_array(f, binding, given.value, port, C_CONTIGUOUS | ALIGNED | WRITEABLE)
+            given.value = items(f, out)[index]
+        port = port_record(f, instance, inputs + index)
+        array = _clean_array(f, binding, given.value, port, C_CONTIGUOUS | WRITEABLE)
         shape = f.pointer(workspace["output_shapes"]) + position.value
         with f.loop(port["rank"]) as axis:
             _decline_unless(f, f.pointer(array["shape"])[axis].equals(shape[axis]))
-        end = array["data"] + _bytes(f, shape, port)
+        end = array["data"] + tensor_bytes(f, shape, port)
         with f.loop(inputs + index) as earlier:
             place = (earlier < inputs).select(arguments, (objects + -inputs).address)
             other = f.record(f.pointer(place)[earlier], _Array)
-            size = _bytes(f, f.pointer(other["shape"]), _port(f, instance, earlier))
+            size = tensor_bytes(f, f.pointer(other["shape"]), port_record(f, instance, earlier))
             _decline_unless(f, (end <= other["data"]) | (other["data"] + size <= array["data"]))
         f.do("Py_IncRef", given.value)
         objects[index] = given.value
@@ -140,31 +156,27 @@ def adopt_outputs(f: Function, bound: Value, address: Value, arguments: Value, o
 
 
 @library.function
+def bind_call(f: Function, bound: Value, address: Value, arguments: Value, out: Value) -> None:
+    """Makes a workspace ready to execute, with the outputs in its `objects`."""
+    attempt(f, "bind_inputs", bound, address, arguments)
+    attempt(f, "prepare", address)
+    with f.when(out.equals(0)):
+        f.give(f.call("make_outputs", bound, address, 0))
+    f.give(f.call("adopt_outputs", bound, address, arguments, out))
+
+
+@library.function
 def call_model(f: Function, bound: Value, address: Value, arguments: Value, out: Value) -> None:
     """Leaves the results in the workspace's `objects`, or gives a failure code."""
     workspace = f.record(address, Workspace)
     instance = f.record(workspace["instance"], Instance)
-
-    def attempt(function: str, *operands: Index) -> None:
-        status = f.call(function, *operands)
-        with f.when(status.differs(0)):
-            f.give(status)
-
-    attempt("bind_inputs", bound, address, arguments)
-    attempt("prepare", address)
-    with f.when(out.equals(0)):
-        attempt("make_outputs", bound, address, 0)
-    with f.when(out.differs(0)):
-        attempt("adopt_outputs", bound, address, arguments, out)
+    attempt(f, "bind_call", bound, address, arguments, out)
     brief = (f.pointer(workspace["frame"])[FRAME_WORK] < LOCKED_WORK) & instance["state"].equals(0)
-    thread = f.variable(0)
-    with f.when(~brief):
-        thread.value = f.call("PyEval_SaveThread")
-    status = f.call("execute_in_turn", address)
-    with f.when(~brief):
-        f.do("PyEval_RestoreThread", thread.value)
+    with without_python_lock(f, ~brief):
+        status = f.call("execute_in_turn", address)
+    count_run(f.record(instance["usage"], Usage), status)
     with f.when(status.equals(0) & instance["has_late_outputs"].differs(0)):
-        attempt("make_outputs", bound, address, 1)
+        attempt(f, "make_outputs", bound, address, 1)
     f.give(status)
 
 
@@ -192,14 +204,16 @@ def collect_results(f: Function, address: Value, status: Value) -> None:
 
 @library.function
 def python_entry(f: Function, self: Value, arguments: Value, count: Value, keywords: Value) -> None:
-    bound = f.call("PyLong_AsVoidPtr", f.call("PyTuple_GetItem", self, 0))
+    bound = f.call("PyLong_AsVoidPtr", items(f, self)[0])
     binding = f.record(bound, Binding)
-    acceptable = f.variable(count.equals(f.record(binding["instance"], Instance)["inputs"]))
+    instance = f.record(binding["instance"], Instance)
+    usage = f.record(instance["usage"], Usage)
+    acceptable = f.variable(count.equals(instance["inputs"]) & instance["closed"].equals(0))
     out = f.variable(0)
     with f.when(keywords.differs(0)):
         only_out = f.call("PyTuple_Size", keywords).equals(1)
         with f.when(only_out):
-            name = f.call("PyTuple_GetItem", keywords, 0)
+            name = items(f, keywords)[0]
             acceptable.value &= name.equals(binding["out_keyword"])
             given = f.pointer(arguments)[count]
             out.value = given.equals(binding["none"]).select(0, given)
@@ -209,19 +223,17 @@ def python_entry(f: Function, self: Value, arguments: Value, count: Value, keywo
         workspace = f.call("take_workspace", binding["instance"])
         with f.when(workspace.equals(0)):
             f.give(f.call("PyErr_NoMemory"))
+        usage["calls"] += 1
         status.value = f.call("call_model", bound, workspace, arguments, out.value)
         result = f.call("collect_results", workspace, status.value)
         f.call("give_back_workspace", workspace)
+        usage["calls"] -= 1
         with f.when(status.value <= 0):
             f.give(result)
     with f.when(status.value.equals(DECLINED)):
-        instead = f.call("PyTuple_GetItem", self, 1)
+        instead = items(f, self)[1]
         with f.when(instead.equals(binding["none"])):
             f.do("Py_IncRef", instead)
             f.give(instead)
         f.give(f.call("PyObject_Vectorcall", instead, arguments, count, keywords))
-    code = f.local(1)
-    code[0] = f.call("PyLong_FromLongLong", status.value)
-    with f.when(code[0].differs(0)):
-        f.call("PyObject_Vectorcall", f.call("PyTuple_GetItem", self, 2), code, 1, 0)
-        f.do("Py_DecRef", code[0])
+    f.give(call_with_status(f, items(f, self)[2], status.value))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from signal import SIG_SETMASK
 from typing import TypeVar
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.module import Module
-from nnkiln.codegen.values import Value
-from nnkiln.ir.types import i64
+from nnkiln.codegen.values import Index, Pointer, Value
+from nnkiln.ir.types import i32, i64
 
 Writer = TypeVar("Writer", bound=Callable[..., None])
 
@@ -31,6 +33,28 @@ class Library:
             writer(f, *f.parameters)
             f.give(0)
             module.define(writer.__name__, f)
+
+
+def attempt(f: Function, function: str, *operands: Index | Pointer) -> None:
+    """Calls a function that gives a failure code, and passes any on to the caller."""
+    status = f.call(function, *operands)
+    with f.when(status.differs(0)):
+        f.give(status)
+
+
+def succeeds(f: Function, function: str, *operands: Index | Pointer) -> Value:
+    """Calls a C function whose `int` result is 0 on success."""
+    return f.call(function, *operands, result=i32).equals(0)
+
+
+@contextmanager
+def signals_blocked(f: Function) -> Iterator[None]:
+    """Threads made here inherit a full mask, so that Python's handlers run on Python's threads."""
+    signals, previous = f.local(16), f.local(16)
+    f.call("sigfillset", signals)
+    f.call("pthread_sigmask", SIG_SETMASK, signals, previous)
+    yield
+    f.call("pthread_sigmask", SIG_SETMASK, previous, 0)
 
 
 def nanoseconds(f: Function) -> Value:

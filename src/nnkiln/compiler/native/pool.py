@@ -9,11 +9,9 @@ then takes from the others' shares.
 
 from __future__ import annotations
 
-from signal import SIG_SETMASK
-
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Value
-from nnkiln.compiler.native.library import Library
+from nnkiln.compiler.native.library import Library, signals_blocked
 from nnkiln.program.abi import LINE_WORDS, Pool
 
 library = Library()
@@ -72,13 +70,8 @@ def pool_start(f: Function, address: Value) -> None:
     """A thread that cannot be made costs only speed: the others take its share."""
     pool = f.record(address, Pool)
     pool["started"] = 1
-    thread, signals, previous = f.local(1), f.local(16), f.local(16)
-    # Workers inherit a full signal mask, so that Python's handlers run on Python's threads.
-    f.call("sigfillset", signals)
-    f.call("pthread_sigmask", SIG_SETMASK, signals, previous)
-    with f.loop(pool["threads"] - 1):
-        f.call("pthread_create", thread, 0, f.address_of("pool_worker"), address)
-    f.call("pthread_sigmask", SIG_SETMASK, previous, 0)
+    with signals_blocked(f), f.loop(pool["threads"] - 1):
+        f.call("pthread_create", f.local(1), 0, f.address_of("pool_worker"), address)
 
 
 @library.function
