@@ -142,7 +142,7 @@ def as_onnx(weights: Weights) -> onnx.ModelProto:
 
 
 def main(folder: Path) -> None:
-    from sklearn.datasets import load_digits
+    from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
     data = load_digits()
     pixels, digits = data.images[:, None].astype(np.float32), data.target

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from typing import Any
 
 import click
 
-from nnkiln.cli import bench, inspect, run
+from nnkiln.cli import bench, cache, inspect, run
 from nnkiln.cli.console import printable
 from nnkiln.errors import Error
 
@@ -29,8 +31,11 @@ class _Group(click.Group):
 @click.version_option(package_name="nnkiln")
 def main() -> None:
     """Compile ONNX and TFLite models to machine code, and run them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's alphabet
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 main.add_command(run.run)
 main.add_command(inspect.inspect)
 main.add_command(bench.bench)
+main.add_command(cache.cache)

@@ -16,7 +16,7 @@ from nnkiln import TensorInfo, dims
 from nnkiln.cli.console import json_option, note, print_json, print_table, say
 from nnkiln.cli.inputs import read_inputs
 from nnkiln.cli.inputs.hints import Hints, hint_flags
-from nnkiln.cli.options import load_flags
+from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.loading import internals
 from nnkiln.runtime.arguments import Array, bind_dims
 from nnkiln.runtime.executable import Executable
@@ -41,7 +41,7 @@ _SHOWN_NODES = 4
 @click.option("--profile", is_flag=True, help="Add each kernel's time, speed and source nodes.")
 @json_option
 @hint_flags
-@load_flags
+@load_and_cache_flags
 def bench(
     source: str,
     files: tuple[str, ...],
@@ -103,6 +103,7 @@ def _invented(
     if info.shape is None:
         raise nnkiln.InvalidInput(f"input {info.name!r} declares no shape; give a file or --shape")
     shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in info.shape]
+    array: Array
     if info.dtype.kind == "f":
         what, array = "random values", generator.standard_normal(shape)
     elif info.dtype.kind in "iu" and info.dtype.itemsize <= 2:

@@ -12,7 +12,7 @@ import click
 import nnkiln
 from nnkiln import TensorInfo, dims
 from nnkiln.cli.console import json_option, print_json, print_table, say
-from nnkiln.cli.options import load_flags
+from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.cli.quantised import describe
 from nnkiln.loading import internals
 from nnkiln.program.program import Program
@@ -21,7 +21,7 @@ from nnkiln.program.program import Program
 @click.command()
 @click.argument("source", metavar="MODEL")
 @json_option
-@load_flags
+@load_and_cache_flags
 def inspect(source: str, as_json: bool, options: dict[str, Any]) -> None:
     """Show a model's inputs, outputs, operators and costs.
 
@@ -39,7 +39,7 @@ def inspect(source: str, as_json: bool, options: dict[str, Any]) -> None:
     else:
         description, inputs, outputs = internals.description_of(model), model.inputs, model.outputs
         if (program := internals.only_program(model)) is not None:
-            costs = _costs(program)
+            costs = _costs(source, program, options)
     operators = dict(Counter(description.operators).most_common())
     if as_json:
         print_json(
@@ -61,9 +61,11 @@ def inspect(source: str, as_json: bool, options: dict[str, Any]) -> None:
         raise click.ClickException("the model cannot be compiled")
 
 
-def _costs(program: Program) -> dict[str, Any]:
+def _costs(source: str, program: Program, options: dict[str, Any]) -> dict[str, Any]:
     """Sizes that vary are given for the smallest input that is not empty."""
-    multiply_adds = sum((kernel.multiply_adds for kernel in program.kernels), 0)
+    from nnkiln.cli import arithmetic  # the other commands do without the compiler's packages
+
+    multiply_adds = arithmetic.multiply_adds(internals.graph_of(source, program, options))
     varying = dims.dims_in([multiply_adds, program.workspace_bytes])
     return {
         "target": program.target,

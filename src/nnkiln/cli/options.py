@@ -91,4 +91,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
 }
 
+_CACHE_FLAGS: dict[str, dict[str, Any]] = {
+    "--cache-dir": {"metavar": "FOLDER", "help": "Where to keep compiled code."},
+    "--no-cache": {"is_flag": True, "help": "Compile afresh, and keep nothing."},
+}
+
+
+def _with_cache(cache_dir: str | None = None, no_cache: bool = False, **rest: Any) -> object:
+    if no_cache and cache_dir:
+        raise click.UsageError("--no-cache excludes --cache-dir")
+    return {**_load_options(**rest), "cache": cache_dir or not no_cache}
+
+
 load_flags = flag_group("options", _load_options, _FLAGS)
+load_and_cache_flags = flag_group("options", _with_cache, _FLAGS | _CACHE_FLAGS)

@@ -15,7 +15,7 @@ from nnkiln.cli.inputs import read_inputs
 from nnkiln.cli.inputs.files import File
 from nnkiln.cli.inputs.hints import Hints, hint_flags
 from nnkiln.cli.inputs.labels import read_labels
-from nnkiln.cli.options import load_flags
+from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.cli.results import Result, finite_only
 from nnkiln.loading import internals
 
@@ -32,7 +32,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @json_option
 @hint_flags
-@load_flags
+@load_and_cache_flags
 def run(
     source: str,
     files: tuple[str, ...],

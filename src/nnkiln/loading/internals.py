@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from nnkiln.loading.options import fixed_values
 from nnkiln.loading.sources import read_source
 from nnkiln.program.program import Program
-from nnkiln.program.signature import Description, Port
+from nnkiln.program.signature import Description, Facts, Port
 from nnkiln.runtime.arguments import Array
 from nnkiln.runtime.executable import Executable
 from nnkiln.runtime.model import Model
+
+if TYPE_CHECKING:
+    from nnkiln.frontends.reader import Reader
+    from nnkiln.ir.graph import Graph
 
 _ZIPMAP = "zipmap."
 
@@ -22,11 +28,25 @@ def model_bytes(source: object) -> bytes:
 
 def describe(source: object, signature: str | None = None) -> Description:
     """What a model file declares, even one that cannot be compiled."""
+    return _reader(source, signature).description
+
+
+def graph_of(source: object, program: Program, options: Mapping[str, Any]) -> Graph:
+    """The front end's graph behind a program that was loaded with these options."""
+    from nnkiln.frontends.network import translate
+
+    reader = _reader(source, options.get("signature"))
+    constants = fixed_values(reader.description.inputs, options.get("constants") or {})
+    facts = Facts(shapes={port.name: port.shape or () for port in program.inputs})
+    return translate(reader, facts, constants).graph
+
+
+def _reader(source: object, signature: str | None) -> Reader:
     from nnkiln.frontends.formats import open_reader
 
     found = read_source(source)
     folder = Path(found.folder) if found.folder else None
-    return open_reader(found.read(), folder=folder, signature=signature).description
+    return open_reader(found.read(), folder=folder, signature=signature)
 
 
 def description_of(model: Model) -> Description:

@@ -26,6 +26,8 @@ def fit(file: File, content: Any, info: TensorInfo) -> Array:
             raise file.error(f"it holds {list(array.shape)} values, but {_wants(info)}")
         file.did(f"reshaped {list(array.shape)} to {shape}")
         array = array.reshape(shape)
+    if array.dtype.kind == "f" and (odd := np.count_nonzero(~np.isfinite(array))):
+        file.did(f"{odd} of its values are NaN or infinite")
     typed = isinstance(content, np.ndarray)
     if info.quantization is not None and _are_real(file, array, info, typed):
         return quantised(file, array, info)

@@ -14,9 +14,10 @@ from nnkiln.runtime.arguments import Array
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = frozenset(
-    f".{name}" for name in ["avif", "bmp", "gif", "jfif", "jpeg", "jpg", "pbm", "pgm", "png", "pnm", "ppm", "tif", "tiff", "webp"]
-)
+SUFFIXES = (
+    ".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm",
+    ".tif", ".tiff", ".webp",
+)  # fmt: skip
 _MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -67,7 +68,7 @@ def _axes(file: File, info: TensorInfo) -> str:
 
 def _open(file: File) -> Image:
     try:
-        from PIL import ExifTags, Image, ImageOps
+        from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise Unsupported("reading images needs an extra: pip install 'nnkiln[images]'") from None
     with file.path.open("rb") as stream:
@@ -78,7 +79,7 @@ def _open(file: File) -> Image:
             if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                 file.did("turned upright, as its EXIF orientation says")
             return ImageOps.exif_transpose(picture)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise file.error("it is not an image in a known format") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise file.error(f"cannot read the image: {error}") from None
@@ -130,11 +131,11 @@ def _scaled(file: File, pixels: Array, info: TensorInfo) -> tuple[Array, bool]:
         if hints.values == "stored":
             raise file.error("--values stored leaves pixels alone, so it excludes --mean and --std")
         return _normalised(file, pixels), True
-    if hints.values != "stored" and info.dtype.kind == "f":
+    # A quantised byte nearly always spans the pixels' own range, whatever its scale says.
+    spans_pixels = info.dtype.itemsize == 1 and hints.values != "real"
+    takes_reals = info.dtype.kind == "f" or (info.quantization is not None and not spans_pixels)
+    if takes_reals and hints.values != "stored":
         return _normalised(file, pixels), True
-    if info.quantization and (hints.values == "real" or info.dtype.itemsize > 1):
-        if hints.values != "stored":
-            return _normalised(file, pixels), True
     if info.dtype != np.int8:
         file.did("took the pixels as they are, from 0 to 255")
         return pixels, False

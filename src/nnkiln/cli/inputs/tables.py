@@ -13,6 +13,7 @@ from nnkiln.cli.inputs.files import File
 from nnkiln.cli.inputs.fitting import sample_shape
 
 _SEPARATORS = "\t;|,"  # a comma comes last, for beside any of the others it is part of a number
+_TOTALS = ("grand total", "sum", "total", "totals")
 _LABEL_HEADINGS = ("", "#", "class", "id", "index", "label", "row", "target", "unnamed: 0", "y")
 
 
@@ -20,6 +21,7 @@ _LABEL_HEADINGS = ("", "#", "class", "id", "index", "label", "row", "target", "u
 class _Row:
     line: int
     cells: list[str]
+    ends_empty: bool
 
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -28,6 +30,9 @@ class _Row:
 def read_table(file: File, info: TensorInfo) -> list[list[int | float]]:
     header, rows = _split_header(file, _rows(file))
     columns = _data_columns(file, header, rows, info)
+    if header is not None:
+        names = ", ".join(header[column] for column in columns[:6]) + ", ..." * (len(columns) > 6)
+        file.did(f"took the columns in the file's order: {names}")
     cells = [row[column] for row in rows for column in columns]
     decimal = file.hints.decimal or numerals.decimal_mark(cells)
     if decimal is None:
@@ -67,7 +72,7 @@ def _rows(file: File) -> list[_Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                rows.append(_Row(reader.line_num, cells))
+                rows.append(_Row(reader.line_num, cells, len(cells) < len(record)))
     except csv.Error as error:
         raise file.error(f"line {reader.line_num} is not CSV: {error}") from None
     return rows
@@ -98,6 +103,8 @@ def _split_header(file: File, rows: list[_Row]) -> tuple[_Row | None, list[_Row]
         for row in rows[start:]
         if not _is_remark(row, width) and not (header and row.cells == header.cells)
     ]
+    if len(data) > 1 and data[-1][0].lower().rstrip(":") in _TOTALS:
+        data.pop()
     if not data:
         raise file.error("it holds no row of numbers")
     if given is None and len(data) > 1 and _counts_columns(data[0].cells):
@@ -107,7 +114,7 @@ def _split_header(file: File, rows: list[_Row]) -> tuple[_Row | None, list[_Row]
         )
     if skipped := sorted({row.line for row in rows} - {row.line for row in data}):
         lines = ", ".join(map(str, skipped[:8])) + (", ..." if skipped[8:] else "")
-        file.did(f"skipped the text on line{'s' if skipped[1:] else ''} {lines}")
+        file.did(f"skipped what is not data: line{'s' if skipped[1:] else ''} {lines}")
     return header, data
 
 
@@ -139,6 +146,8 @@ def _data_columns(file: File, header: _Row | None, rows: list[_Row], info: Tenso
     dropped = {_named_column(file, name, header, width) for name in file.hints.drop_column}
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
     columns = [column for column in range(margin, width) if column not in dropped]
+    if margin or any(row.ends_empty and len(row.cells) == width for row in rows):
+        file.did(f"ignored the empty cells beside columns {margin + 1} to {width}")
     sample = sample_shape(info)
     # A row is a whole sample, or one line of it.
     widths = () if sample is None else (math.prod(sample), *sample[-1:])

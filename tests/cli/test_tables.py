@@ -1,0 +1,116 @@
+"""CSV files as people and spreadsheets save them."""
+
+import numpy as np
+import pytest
+
+from nnkiln import InvalidInput
+
+CLEAN = [[1.5, -2, 3], [4, 0.25, 6000]]
+ROWS = ("batch", 3)
+
+
+@pytest.fixture
+def table(tmp_path, read):
+    def table(text, shape=ROWS, *arguments, stored_as="utf-8", **hints):
+        (tmp_path / "DATA.CSV").write_bytes(text.encode(stored_as))
+        return read(tmp_path / "DATA.CSV", shape, *arguments, **hints).tolist()
+
+    return table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2,3\n4,0.25,6000",
+        "\ufeff1.5,-2,3\r\n4,0.25,6000\r\n",
+        "1.5,-2,3\r4,0.25,6e3\r",
+        "1.5;-2;3\n4;0.25;6000",
+        "1,5;-2;3\n4;0,25;6.000",
+        '"1,5","-2","3"\n"4","0,25","6000"',
+        '1.5, −2, +3\n4, .25, "6,000"',
+        "1.5\t-2\t3\n4\t0.25\t6000",
+        "1.5|-2|3\n4|0.25|6000",
+        "  1.5   -2  3\n  4  0.25  6000 ",
+        "\n1.5,-2,3,\n,,,\n\n4,0.25,6000,\n\n",
+        "a,b,c\n1.5,-2,3\n4,0.25,6000",
+        "Run 7; March\nYear,2024\n\na,b,c\n1.5,-2,3\na,b,c\n4,0.25,6000\nEnd of report",
+        "# 2 rows\n1.5,-2,3\n# more\n4,0.25,6000",
+        "sep=;\n1.5;-2;3\n4;0.25;6000",
+        ",0,1,2\n0,1.5,-2,3\n1,4,0.25,6000",
+        "a,b,c,Label\n1.5,-2,3,7\n4,0.25,6000,1",
+        "cat,1.5,-2,3\ndog,4,0.25,6000\nTotal,5.5,-1.75,6003",
+        ",1.5,-2,3\n,4,0.25,6000",
+    ],
+)
+def test_the_same_numbers_come_from(table, text):
+    assert table(text) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_encodings(table, encoding):
+    assert table("größe;b;c\n1,5;-2;3\n4;0,25;6000", stored_as=encoding) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "text, flag, hints, expected",
+    [
+        ("7,1,2,3", "--drop-column 1", {"drop_column": ("1",)}, [[1, 2, 3]]),
+        ("7,1,2,0", "--drop-column 4", {"drop_column": ("-1",)}, [[7, 1, 2]]),
+        ("a,b,c,d\n1,?,2,3", "--drop-column", {"drop_column": ("b",)}, [[1, 2, 3]]),
+        ("1,250;2;3", "--decimal comma", {"decimal": "comma"}, [[1.25, 2, 3]]),
+        ("1,250;2;3", "--decimal point", {"decimal": "point"}, [[1250, 2, 3]]),
+        ("0,1,2\n4,5,6", "--skip-rows 1", {"skip_rows": 1}, [[4, 5, 6]]),
+        ("0,1,2\n4,5,6", "--skip-rows 0", {"skip_rows": 0}, [[0, 1, 2], [4, 5, 6]]),
+    ],
+)
+def test_a_doubt_names_the_flag_that_settles_it(table, text, flag, hints, expected):
+    with pytest.raises(InvalidInput, match=flag):
+        table(text)
+    assert table(text, **hints) == expected
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("", "no row of numbers"),
+        ("a,b,c\n", "no row of numbers"),
+        ("1,n/a,3\n4,5,6", "line 1, column 2 holds 'n/a'"),
+        ("1O,2,3\n4,5,6", "line 1, column 1 holds '1O'"),
+        ("1,2,3\n\n4,,6", "line 3, column 2 is empty"),
+        ("1,2,3\n4,5", "line 2, column 3 is empty"),
+        ("1,2,3\nNA,NA,NA\n4,5,6", "line 2, column 1 holds 'NA'"),
+        ("1,5;2.5;3", "holds '2.5'"),
+        ("1,2\n3,4\n5,6", r"holds \[3, 2\] values, but input 'x' is float32\[batch, 3\]"),
+    ],
+)
+def test_damage_is_located(table, text, message):
+    with pytest.raises(InvalidInput, match=message):
+        table(text)
+
+
+def test_a_picture_may_be_a_grid_a_row_or_a_column_with_a_label_at_either_end(table):
+    picture = [[[0, 0, 5], [9, 0, 0]]]
+    for text in ("0,0,5\n9,0,0", "0\n0\n5\n9\n0\n0", "4,0,0,5,9,0,0", "0,0,5,9,0,0,4"):
+        assert table(text, (1, 2, 3)) == picture
+    with pytest.raises(InvalidInput, match="--drop-column"):
+        table("4,0,0,5,9,0,2", (1, 2, 3))
+
+
+def test_one_column_with_decimal_commas(table):
+    with pytest.raises(InvalidInput, match="--decimal comma"):
+        table("1,5\n2,25", ("batch", 1))
+    assert table("1,5\n2,25", ("batch", 1), decimal="comma") == [[1.5], [2.25]]
+
+
+def test_any_separator_can_be_named(table):
+    assert table("1:2:3", separator=":") == [[1, 2, 3]]
+
+
+def test_long_integers_stay_exact(table):
+    assert table(f"{2**62 + 1},2,3", ROWS, np.int64) == [[2**62 + 1, 2, 3]]
+
+
+def test_what_was_done_is_said(table, capsys):
+    table("Title\nid;a;b;c\n1;0,5;2;3")
+    said = capsys.readouterr().err
+    assert all(part in said for part in ("lines 1, 2", "left out column 1", "a, b, c", "decimal"))
