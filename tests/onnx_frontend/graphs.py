@@ -57,7 +57,7 @@ def parse(text, opset=18):
 
 
 def run_compiled(data, feed):
-    return list(nnkiln.load(data).run(feed).values())
+    return list(nnkiln.load(data, cache=False).run(feed).values())
 
 
 ENGINES = {"references": run_unoptimised, "compiled": run_compiled}

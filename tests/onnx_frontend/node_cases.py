@@ -15,6 +15,10 @@ ELEMENT_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES
 RANDOM_OR_DECODING = ("Random", "Bernoulli", "Multinomial", "ImageDecoder")
 
 FAILURES = {
+    "where the exact answer is 0, it expects a float32 FFT's rounding error of 1.9e-7": [
+        "test_dft_inverse",
+        "test_dft_inverse_opset19",
+    ],
     "the expansion takes the log of a sum that has rounded to 1, but more digits are expected": [
         f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
         for bits in (16, 32, 64)

@@ -3,6 +3,7 @@
 With NNKILN_FULL=1 all are compiled.
 """
 
+import functools
 import os
 import random
 
@@ -47,4 +48,5 @@ def test_compiled(shard):
     names = sorted(measured_cases())
     if os.environ.get("NNKILN_FULL") != "1":
         names = random.Random(0).sample(names, SAMPLE)
-    assert_failures_are_the_listed_ones(names[shard::SHARDS], onnx_backend.run_model)
+    run = functools.partial(onnx_backend.run_model, cache=False)
+    assert_failures_are_the_listed_ones(names[shard::SHARDS], run)

@@ -148,7 +148,6 @@ def test_external_data(folder):
     reader = open_reader(with_external_data(location="weights", offset=4), folder=folder)
     (total,) = translate(reader, Facts(), {"x0": np.zeros(3, np.float32)}).graph.outputs
     np.testing.assert_array_equal(total.constant, WEIGHTS)
-    assert reader.external_files == [(folder / "weights").resolve()]
 
 
 def test_external_data_stays_in_the_folder(folder):

@@ -21,7 +21,7 @@ def translated(path):
 
 
 def assert_agrees(path, feeds):
-    model = nnkiln.load(path)
+    model = nnkiln.load(path, cache=False)
     for feed in feeds:
         assert_close(list(model.run(feed).values()), run_peer(path.read_bytes(), feed))
 

@@ -16,17 +16,20 @@ from onnx import (
     TensorProto,
 )
 
-from nnkiln.errors import InvalidModel
+from nnkiln.errors import InvalidModel, LimitExceeded
 from nnkiln.frontends.onnx import schemas, structure, tensors
 from nnkiln.frontends.onnx.registry import OLDEST_OPSET, canonical_domain, find_lowering
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
 
 MAX_OPSET = 2**31 - 1
+MAX_NODES = 1_000_000
+# Far beyond any real model, and well within Python's stack.
+MAX_DEPTH = 40
 
 
 class OnnxModel:
-    """`external_files` are the files beside the model that tensors have been read from."""
+    """External data may lie only in `folder`."""
 
     def __init__(self, data: bytes, folder: Path | None) -> None:
         try:
@@ -37,21 +40,28 @@ class OnnxModel:
             ) from None
         require(self.proto.HasField("graph"), "the file is not a model: it holds no graph")
         self.folder = folder
-        self.external_files: set[Path] = set()
         self.opsets = opsets_of(self.proto.opset_import)
         require(bool(self.opsets), "the model names no opset; the file may be cut short")
         self._functions = {
             (canonical_domain(function.domain), function.name, function.overload): function
             for function in self.proto.functions
         }
+        if self._inlined_size(self.proto.graph.node, {}, 0) > MAX_NODES:
+            raise LimitExceeded(f"with its functions inlined, the model has over {MAX_NODES} nodes")
+
+    def _inlined_size(self, nodes: Iterable[NodeProto], sizes: dict[int, int], depth: int) -> int:
+        """A few functions that each call the next twice could otherwise take for ever."""
+        require(depth <= MAX_DEPTH, f"functions are recursive, or nested over {MAX_DEPTH} deep")
+        total = 0
+        for node in structure.all_nodes(nodes):
+            function = self.local_function(node)
+            if function is not None and id(function) not in sizes:
+                sizes[id(function)] = self._inlined_size(function.node, sizes, depth + 1)
+            total += 1 + sizes.get(id(function), 0)
+        return total
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
-        array = tensors.decode(tensor, self.folder)
-        parts = [tensor] if isinstance(tensor, TensorProto) else [tensor.values, tensor.indices]
-        for part in parts:
-            if part.data_location == TensorProto.EXTERNAL:
-                self.external_files.add(tensors.external_path(part, self.folder))
-        return array
+        return tensors.decode(tensor, self.folder)
 
     def initializers(self, graph: GraphProto) -> dict[str, Array]:
         arrays = map(self.decode, [*graph.initializer, *graph.sparse_initializer])

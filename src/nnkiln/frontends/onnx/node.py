@@ -80,10 +80,6 @@ class OnnxNode:
     def inputs(self) -> list[Value]:
         return [self.input(index) for index in range(len(self.items))]
 
-    def producer(self, index: int) -> OnnxNode | None:
-        """The node that gave an input, for lowerings that fuse a pattern."""
-        return self.scope.producers.get(self.proto.input[index])
-
     def wants(self, index: int) -> bool:
         """Whether the model names this output."""
         return index < len(self.proto.output) and self.proto.output[index] != ""

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
-from nnkiln.dims import Size
+from nnkiln.dims import MAX_DIM, Size
+from nnkiln.errors import LimitExceeded
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.reader import static_array, static_size
 from nnkiln.ir import build, ops
@@ -66,7 +67,10 @@ def sizes_in(vector: Value, low: int = 0) -> list[Size]:
 
     Such an element fails the run if it is below `low`.
     """
-    return [_size(element, low) for element in elements(vector)]
+    sizes = [_size(element, low) for element in elements(vector)]
+    if any(isinstance(size, int) and abs(size) > MAX_DIM for size in sizes):
+        raise LimitExceeded(f"the sizes {sizes} go beyond {MAX_DIM}")
+    return sizes
 
 
 def _size(element: Value, low: int) -> Size:

@@ -47,11 +47,6 @@ class OnnxReader:
             _metadata(self._model.proto),
         )
 
-    @property
-    def external_files(self) -> list[Path]:
-        """The other files that a translation depended on, and so a cached program does too."""
-        return sorted(self._model.external_files)
-
     def translate(self, inputs: Sequence[Value]) -> Sequence[Value]:
         graph = self._model.proto.graph
         try:

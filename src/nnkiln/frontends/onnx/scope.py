@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends.onnx import schemas, structure
-from nnkiln.frontends.onnx.model import OnnxModel, opsets_of
+from nnkiln.frontends.onnx.model import MAX_DEPTH, MAX_OPSET, OnnxModel, opsets_of
 from nnkiln.frontends.onnx.node import Item, OnnxNode
 from nnkiln.frontends.onnx.quantised import Quantised
 from nnkiln.frontends.onnx.registry import SHORTCUTS, canonical_domain, find_lowering
@@ -21,9 +21,6 @@ from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES, Array
-
-# Far beyond any real model, and well within Python's stack.
-MAX_DEPTH = 40
 
 
 class Refused(Unsupported):
@@ -46,7 +43,6 @@ class Scope:
     model: OnnxModel
     opsets: Mapping[str, int]
     items: ChainMap[str, Item | None] = field(default_factory=ChainMap)
-    producers: ChainMap[str, OnnxNode | None] = field(default_factory=ChainMap)
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     origin: str | None = None
     depth: int = 0
@@ -57,7 +53,6 @@ class Scope:
     ) -> list[Item]:
         """Adds a graph that sees this scope's names. `stored` are its initializers, if at hand."""
         stored = self.model.initializers(graph) if stored is None else stored
-        given = structure.given_names(graph)
         names = [value.name for value in graph.input]
         if len(names) != len(inputs):
             names = [name for name in names if name not in stored]
@@ -66,12 +61,7 @@ class Scope:
         )
         items: dict[str, Item | None] = {name: constant_item(a) for name, a in stored.items()}
         items.update(zip(names, inputs, strict=True))
-        inner = replace(
-            self,
-            items=self.items.new_child(items),
-            producers=self.producers.new_child(dict.fromkeys(given)),
-            depth=self.depth + 1,
-        )
+        inner = replace(self, items=self.items.new_child(items), depth=self.depth + 1)
         inner._run(graph.node)
         return [inner._result(value.name) for value in graph.output]
 
@@ -84,7 +74,7 @@ class Scope:
     def _run(self, nodes: Sequence[NodeProto]) -> None:
         """Goes on past an unsupported node, so that one error can list them all."""
         if self.depth > MAX_DEPTH:
-            raise InvalidModel(f"functions are recursive, or nested more than {MAX_DEPTH} deep")
+            raise LimitExceeded(f"graphs and functions are nested over {MAX_DEPTH} deep")
         reasons: list[str] = []
         lost: set[str] = set()
         for proto, names in structure.in_order(nodes, self.items.maps[0], self.items):
@@ -121,7 +111,6 @@ class Scope:
                     raise Unsupported(f"output {index} is not supported")
                 if name:
                     self.items[name] = results[index]
-                    self.producers[name] = node
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
         attributes = {}
@@ -142,8 +131,9 @@ class Scope:
             return self._inline(function, node, self.origin)
         domain = canonical_domain(node.proto.domain)
         schema = schemas.find_schema(domain, node.op_type, node.opset)
-        if schema is not None:
-            schemas.check_signature(node, schema)
+        # Optimisers write some operators into opsets from before they were standard.
+        if signature := schema or schemas.find_schema(domain, node.op_type, MAX_OPSET):
+            schemas.check_signature(node, signature)
         attempt = SHORTCUTS.get((domain, node.op_type))
         if attempt is not None and (result := attempt(node)) is not None:
             return [result]

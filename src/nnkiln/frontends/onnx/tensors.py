@@ -59,7 +59,7 @@ def _dense(tensor: TensorProto, folder: Path | None) -> Array:
     return np.frombuffer(raw, dtype).reshape(tensor.dims)
 
 
-def external_path(tensor: TensorProto, folder: Path | None) -> Path:
+def _external_path(tensor: TensorProto, folder: Path | None) -> Path:
     """The file that holds an external tensor, with links resolved."""
     location = next((e.value for e in tensor.external_data if e.key == "location"), "")
     if folder is None:
@@ -74,7 +74,7 @@ def external_path(tensor: TensorProto, folder: Path | None) -> Path:
 
 
 def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
-    path = external_path(tensor, folder)
+    path = _external_path(tensor, folder)
     fields = {entry.key: entry.value for entry in tensor.external_data}
     try:
         require(path.is_file(), f"its data file {path} is missing")

@@ -156,7 +156,15 @@ def _scan(
             raise InvalidModel("its body must give tensors") from None
         return None, results[: len(carried)], results[len(carried) :]
 
-    return flow.repeat(length, states, step)
+    try:
+        return flow.repeat(length, states, step)
+    except Refused:
+        raise
+    except Unsupported:  # a shape may only seem to change, for want of knowing two sizes equal
+        shapes = [*(x.shape for x in states), *(x.shape[1:] for x in sequences)]
+        if symbolic := dims.dims_in(size for shape in shapes for size in shape):
+            raise NotStatic(dims=symbolic) from None
+        raise
 
 
 def _states_and_sequences(node: OnnxNode, inputs: list[Value]) -> tuple[list[Value], list[Value]]:
