@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 from onnx_frontend.domains import foreign_node
 from onnx_frontend.graphs import (
     Fixed,
@@ -16,11 +17,13 @@ from onnx_frontend.graphs import (
     run_compiled,
     run_peer,
 )
+from onnxruntime import quantization
 from support import large_model
 
 import nnkiln
 from nnkiln.frontends.formats import open_reader
 from nnkiln.frontends.network import translate
+from nnkiln.frontends.onnx.ops.packed import FORMATS
 from nnkiln.ir import ops
 from nnkiln.program.signature import Facts
 
@@ -289,12 +292,84 @@ def test_invalid_parameters(op_type, inputs, attributes, message):
         run_compiled(*one_node(op_type, 21, inputs, **attributes))
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_packed_formats(name):
+    """Against the standard's own decoder, since ONNX Runtime has none."""
+    elements, size, _ = FORMATS[name]
+    blocks = integers(u8, 6, size)
+    blocks[:, [0, 1, 3, -3, -1]] &= 0xBF  # keeps the scales finite
+    blocks[:, 0] |= 0x20  # and a power of two among the normal numbers
+    data, feed = one_node(
+        "DequantizePacked", 29, [blocks.ravel()], format=name, shape=[3, 2 * elements]
+    )
+    expected = ReferenceEvaluator(data).run(None, feed)
+    np.testing.assert_array_equal(run_compiled(data, feed), expected, strict=True)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_matmul_n_bits(bits, has_zero_points):
+    zero_points = Fixed(integers(u8, 6, -(-3 * bits // 8))) if has_zero_points else None
+    inputs = [floats(2, 5, 70), Fixed(integers(u8, 6, 3, 4 * bits)), Fixed(floats(6, 3))]
+    inputs += [zero_points, None, Fixed(floats(6))]
+    model = microsoft("MatMulNBits", inputs, K=70, N=6, bits=bits, block_size=32)
+    assert_matches_peer(*model, run_compiled)
+
+
 def assert_within_twice_the_peers_spread(data, feed):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     (optimised,) = onnxruntime.InferenceSession(data, options).run(None, feed)
     (plain,), (ours,) = run_peer(data, feed), run_compiled(data, feed)
     assert np.abs(ours - plain).max() <= 2 * np.abs(optimised - plain).max()
+
+
+NETWORK = """g (float[N, 3, 12, 12] x) => (float[N, 10] y) {
+    c = Conv<pads = [1, 1, 1, 1]>(x, w0, b0)
+    r = Relu(c)
+    d = Conv<group = 8, pads = [1, 1, 1, 1]>(r, w1, b0)
+    l = LeakyRelu(d)
+    s = Sigmoid(d)
+    m = Mul(l, s)
+    a = Add(m, r)
+    p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+    v = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+    j = Concat<axis = 1>(p, v)
+    g = GlobalAveragePool(j)
+    f = Flatten(g)
+    h = MatMul(f, w2)
+    e = Gemm<transB = 1>(h, w3, b3)
+    y = Softmax(e)
+}"""
+SHAPES = {"w0": (8, 3, 3, 3), "w1": (8, 1, 3, 3), "w2": (16, 12), "w3": (10, 12)}
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feed):
+        self.feeds = iter([feed])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_what_the_peers_quantiser_writes(form, tmp_path):
+    model, path = onnx.load_from_string(parse(NETWORK)), tmp_path / "quantised.onnx"
+    for name, shape in {**SHAPES, "b0": (8,), "b3": (10,)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(floats(*shape) / 4, name))
+    feed = {"x": floats(5, 3, 12, 12)}
+    if form == "dynamic":
+        quantization.quantize_dynamic(model, path, weight_type=quantization.QuantType.QUInt8)
+    else:
+        options = {"per_channel": True, "reduce_range": True}
+        options["activation_type"] = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            model, path, Calibration(feed), quantization.QuantFormat[form], **options
+        )
+    data = path.read_bytes()
+    assert [x for x, _ in product_types(data)] == ["uint8"] * 4
+    # One step of the quantised probabilities.
+    np.testing.assert_allclose(run_compiled(data, feed), run_peer(data, feed), rtol=0, atol=1 / 254)
 
 
 def test_resnet18():
