@@ -50,11 +50,7 @@ def test_the_length_may_take_the_run(longest):
 def test_stft(parts, window, length, onesided):
     inputs = [floats(2, 1000, parts), fixed(160), window, length]
     model = one_node("STFT", 17, inputs, onesided=onesided, symbolic=parts == 1)
-    if parts == 1:
-        assert_matches_peer(*model, run_compiled)
-    else:  # ONNX Runtime steps through a complex signal by the wrong stride
-        frames = np.lib.stride_tricks.sliding_window_view(as_complex(inputs[0]), 16, 1)[:, ::160]
-        assert_rounded_once(*run_compiled(*model), np.fft.fft(frames))
+    assert_matches_peer(*model, run_compiled)
 
 
 @pytest.mark.parametrize("op_type", ["HannWindow", "HammingWindow", "BlackmanWindow"])

@@ -17,7 +17,7 @@ from nnkiln.frontends.onnx.registry import lowering
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import f32, i64
+from nnkiln.ir.types import f32, i32, i64
 
 
 def _columns(x: Value, count: int) -> list[Value]:
@@ -57,16 +57,20 @@ class Boxes(NamedTuple):
 
 def _survivors(boxes: Boxes, scores: Value, threshold: Value, limit: Size) -> Value:
     """Up to `limit` positions, best first. Searching for each is cheaper than sorting them all."""
+    positions = build.iota(scores.shape[0], i32)
 
     def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        (left,) = carried
-        best = build.arg_reduce("max", left, 0)
-        is_best = build.apply("equal", build.iota(left.shape[0]), best)
+        left, peak = carried
+        # Two vectorised reductions are several times faster than one search for a position.
+        best = build.reduce("min", build.where(left >= peak, positions, dims.MAX_DIM), [0])
+        is_best = build.apply("equal", positions, best)
         left = build.where(is_best | (boxes.overlap(boxes.at(best)) > threshold), -np.inf, left)
-        return (build.reduce("max", left, [0]) > -np.inf) & (count + 1 < limit), [left], [best]
+        peak = build.reduce("max", left, [0])
+        return (peak > -np.inf) & (count + 1 < limit), [left, peak], [best]
 
     start = build.constant(dims.minimum(limit, scores.shape[0]), i64) > 0
-    return flow.repeat_while(start, [build.clamp(scores, np.finfo(f32).min.item())], pick)[1]
+    scores = build.clamp(scores, np.finfo(f32).min.item())  # −∞ marks a box that is gone
+    return flow.repeat_while(start, [scores, build.reduce("max", scores, [0])], pick)[2]
 
 
 @lowering("NonMaxSuppression", since=10)
@@ -113,6 +117,7 @@ def roi_align(node: OnnxNode) -> Value:
     owners = build.reshape(node.input(2), regions.shape[:1])
     owners = build.check_index(owners, images.shape[0], wrap=False)
     ratio, mode = node.integer("sampling_ratio", 0), node.choice("mode", "avg", "max")
+    require(ratio <= dims.MAX_DIM, f"sampling_ratio cannot be {ratio}")
     origin = node.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
     shifted = node.opset >= 16 and origin == "half_pixel"
     regions = regions * node.real("spatial_scale", 1.0) - (0.5 if shifted else 0)

@@ -61,6 +61,7 @@ def _transform(signal: Value, bins: Size, sign: int) -> Value:
     if dims.at_most(signal.shape[-2], MAX_DIRECT_LENGTH):
         return _by_matrix(signal, bins, sign)
     length = static_size(signal.shape[-2])  # its factors decide the method
+    require(length <= dims.MAX_DIM, f"a transform cannot have the length {length}")
     factor = next(f for f in range(math.isqrt(length), 0, -1) if length % f == 0)
     whole = _by_chirps(signal, length, sign) if factor == 1 else _by_factors(signal, factor, sign)
     return build.slice_axis(whole, -2, 0, bins)

@@ -6,6 +6,7 @@ from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common.indexing import coordinate
 from nnkiln.frontends.onnx import sampling
+from nnkiln.frontends.onnx.checks import require_equal
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import channels_first, channels_last, sizes_in, widening
 from nnkiln.frontends.onnx.registry import lowering
@@ -40,8 +41,9 @@ def _reflected(positions: Value, size: Size, about_centres: bool) -> Value:
 def grid_sample(node: OnnxNode) -> Value:
     x, grid = node.inputs
     space, aligned = x.shape[2:], node.flag("align_corners")
-    fits = x.rank == grid.rank > 2 and grid.shape[-1] == len(space)
-    require(fits, f"a grid of {grid.type} does not suit {x.type}")
+    rule = f"a grid of {grid.type} does not suit {x.type}"
+    require(x.rank == grid.rank > 2, rule)
+    require_equal(grid.shape[-1], len(space), rule)
     build.require_at_most(grid.shape[0], x.shape[0], "there are more grids than images")
     find_taps = _MODES[node.choice("mode", *_MODES)]
     padding = node.choice("padding_mode", "zeros", "border", "reflection")
