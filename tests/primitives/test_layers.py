@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from primitives import oracle
+from primitives.oracle import assert_close, draw, run
 
 import nnkiln
 from nnkiln.primitives import Elementwise, Engine, LayerNorm, MemoryDesc, Pooling, PostOp, Softmax
 from nnkiln.primitives.descriptor import BINARY, UNARY
-from primitives import oracle
-from primitives.oracle import assert_close, draw, run
 
 
 @pytest.mark.parametrize("kind", ["max", "average", "average_with_padding"])

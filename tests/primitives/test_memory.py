@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import xxhash
+from primitives.oracle import draw, lay_out
 
 import nnkiln
 from nnkiln.primitives import MemoryDesc, reorder
-from primitives.oracle import draw, lay_out
 
 DIMS = (2, 19, 3, 5)
 

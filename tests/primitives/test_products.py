@@ -1,12 +1,26 @@
 """Convolutions and matrix products against NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from primitives.oracle import assert_close, convolve, draw, lay_out, places, run
 
 import nnkiln
 from nnkiln import targets
-from nnkiln.primitives import Convolution, Engine, MatMul, MemoryDesc, PostOp, Primitive, reorder
-from primitives.oracle import assert_close, convolve, draw, run
+from nnkiln.compiler import pipeline
+from nnkiln.ir import ops
+from nnkiln.ir.interpreter import interpret
+from nnkiln.primitives import (
+    Convolution,
+    Engine,
+    MatMul,
+    MemoryDesc,
+    PostOp,
+    Primitive,
+    graphs,
+    reorder,
+)
 
 TARGETS = [target.name for target in targets.runnable_targets()]
 SHAPES = {
@@ -14,6 +28,7 @@ SHAPES = {
     "pointwise": ((1, 32, 7, 7), (80, 32, 1, 1), {}),
     "strided": ((1, 3, 15, 14), (8, 3, 5, 3), {"strides": (2, 3), "padding": (2, 0)}),
     "dilated": ((1, 8, 12), (16, 8, 3), {"dilations": 2, "padding": 3, "padding_end": 0}),
+    "grey": ((1, 1, 6, 6), (4, 1, 3, 3), {"padding": 1}),
     "volume": ((1, 4, 4, 5, 6), (6, 4, 2, 2, 3), {}),
     "grouped": ((1, 12, 6, 6), (10, 6, 3, 3), {"groups": 2}),
     "depthwise": ((1, 20, 6, 7), (20, 1, 3, 3), {"groups": 20, "padding": 1}),
@@ -52,7 +67,7 @@ def float_convolution(engine, case, layouts=("any", "any", "any")):
 @pytest.mark.parametrize("case", SHAPES)
 def test_convolution(case):
     float_convolution(Engine(), case)
-    exact_convolution(Engine(), case)
+    exact_convolution(Engine(), case, "s8", 5)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -60,6 +75,41 @@ def test_every_target(target):
     float_convolution(Engine(target=target), "odd")
     exact_convolution(Engine(target=target), "odd", "u8")
     exact_convolution(Engine(target=target), "pointwise", "s8", -3)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS.values(), ids=targets.TARGETS)
+@pytest.mark.parametrize("dtype", ["f32", "u8", "s8"])
+def test_any_is_the_layout_that_the_kernel_reads(target, dtype, monkeypatch):
+    """No machine can run every target, so the optimised graph is interpreted."""
+    monkeypatch.setattr(targets, "find_runnable", lambda _: target)
+    monkeypatch.setattr(graphs, "compile_network", lambda network, _: network)
+    w_type, zero_point = ("f32", 0) if dtype == "f32" else ("s8", 7)
+    options = {"engine": Engine(), "src_zero_point": zero_point}
+    for outputs in (1, 17, 200):
+        x, w = MemoryDesc((1, 5, 4, 4), dtype), MemoryDesc((outputs, 5, 3, 3), w_type, "any")
+        a, b = MemoryDesc((3, 7), dtype), MemoryDesc((7, outputs), w_type, "any")
+        for desc, reference in (
+            (Convolution(src=x, weights=w, padding=1, **options), partial(convolve, padding=1)),
+            (MatMul(src=a, weights=b, **options), np.matmul),
+        ):
+            network, given = graphs.compile_primitive(desc), drawn(desc)
+            graph = pipeline.optimise(network.graph, target)
+            assert any(isinstance(node.op, ops.Packed) for node in graph.nodes)
+            (result,) = interpret(graph, [lay_out(v, desc.arguments[n]) for n, v in given.items()])
+            expected = reference(given["src"].astype(np.float64) - zero_point, given["weights"])
+            check = assert_close if dtype == "f32" else np.testing.assert_array_equal
+            check(result[places(desc.dst)], expected)
+            if outputs == 17:
+                pipeline.compile_network(network, target)
+
+
+def test_weights_laid_out_for_another_target_still_work():
+    src, weights, geometry = SHAPES["odd"]
+    x, w = MemoryDesc(src, "s8"), MemoryDesc(weights, "s8", "any")
+    theirs = Convolution(Engine(target=TARGETS[0]), src=x, weights=w, **geometry).weights
+    desc = Convolution(Engine(), src=x, weights=theirs, **geometry)
+    expected = convolve(draw(x), draw(w), **geometry).astype(np.int32)
+    np.testing.assert_array_equal(run(desc, src=draw(x), weights=draw(w)), expected, strict=True)
 
 
 def test_threads():
@@ -134,10 +184,13 @@ def test_matmul(src, weights, layout):
             np.testing.assert_array_equal(actual, expected.astype(np.int32), strict=True)
 
 
-def test_matmul_of_transposed_operands():
-    x, w = MemoryDesc((9, 21), "f32", "ba"), MemoryDesc((21, 18), "f32", "ba")
+@pytest.mark.parametrize("rows", [9, 20])
+@pytest.mark.parametrize(("dtype", "layout"), [("f32", "ba"), ("s8", "ba"), ("s8", "any")])
+def test_matmul_of_transposed_operands(rows, dtype, layout):
+    x, w = MemoryDesc((rows, 24), dtype, "ba"), MemoryDesc((24, 18), dtype, layout)
     actual = run(MatMul(Engine(), src=x, weights=w), src=draw(x), weights=draw(w))
-    assert_close(actual, draw(x).astype(np.float64) @ draw(w))
+    check = assert_close if dtype == "f32" else np.testing.assert_array_equal
+    check(actual, draw(x).astype(np.float64) @ draw(w))
 
 
 @pytest.mark.parametrize(("dtype", "bias", "scales"), [("u8", "s32", 24), ("s8", "f32", 1)])

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cache.processes import Installation
+from primitives.oracle import assert_close, convolve, draw, run
 
 import nnkiln
-from cache.processes import Installation
 from nnkiln import primitives
 from nnkiln.primitives import (
     Convolution,
@@ -18,7 +19,6 @@ from nnkiln.primitives import (
     Primitive,
     graphs,
 )
-from primitives.oracle import assert_close, convolve, draw, run
 
 SRC, WEIGHTS, DST = (2, 16, 16, 16), (16, 16, 3, 3), (2, 16, 14, 14)
 

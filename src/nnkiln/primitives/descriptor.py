@@ -75,7 +75,7 @@ class Descriptor:
         **settings: object,
     ) -> None:
         """Each of `tensors`, with what "any" means for it, and of `settings` is an attribute."""
-        require(isinstance(engine, Engine), f"the first argument is an Engine, not {engine!r}")
+        check_engine(engine)
         require(isinstance(post_ops, tuple | list), f"post_ops must be a list, not {post_ops!r}")
         steps = tuple(op if isinstance(op, PostOp) else PostOp(op) for op in post_ops)
         chosen = {name: desc and settled(desc, layout) for name, (desc, layout) in tensors.items()}
@@ -111,6 +111,10 @@ class Descriptor:
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}: {desc}" for name, desc in self.arguments.items())
         return f"<{type(self).__name__} ({arguments}) -> {self.dst}>"
+
+
+def check_engine(engine: object) -> None:
+    require(isinstance(engine, Engine), f"the first argument is an Engine, not {engine!r}")
 
 
 def tensor(name: str, desc: object, *dtypes: str) -> MemoryDesc:

@@ -8,16 +8,17 @@ from functools import partial
 
 from nnkiln.compiler.pipeline import compile_network
 from nnkiln.frontends.common import activations, normalization, pooling
-from nnkiln.frontends.common.padding import pad_space
 from nnkiln.frontends.network import Network
 from nnkiln.ir import build
 from nnkiln.ir.builder import Builder
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import DType, TensorType, extremes, f32, i16, i32
+from nnkiln.ir.types import DType, TensorType, extremes, f32, i32
 from nnkiln.primitives import layers, products
 from nnkiln.primitives.descriptor import Descriptor
+from nnkiln.primitives.layout_graphs import inverse, to_array, to_logical
 from nnkiln.primitives.layouts import channels_last
-from nnkiln.primitives.memory import MemoryDesc, parsed_layout
+from nnkiln.primitives.memory import MemoryDesc
+from nnkiln.primitives.product_graphs import sums
 from nnkiln.program.program import Program
 from nnkiln.program.signature import Port
 
@@ -60,7 +61,7 @@ class _Writer:
         self.order = channels_last(rank) if has_windows else tuple(range(rank))
 
     def argument(self, name: str, order: Sequence[int] | None = None) -> Value:
-        x = _logical(self.arrays[name], self.desc.arguments[name])
+        x = to_logical(self.arrays[name], self.desc.arguments[name])
         return x if order is None else build.transpose(x, order)
 
     def result(self) -> Value:
@@ -77,7 +78,7 @@ class _Writer:
             _, scale, zero_point = desc._quantisation
             y = y if scale == 1 else build.cast(y, f32) / scale
         y = _saturated(y, zero_point, desc.dst.array_dtype)
-        return _stored(build.transpose(y, _inverse(self.order)), desc.dst)
+        return to_array(build.transpose(y, inverse(self.order)), desc.dst)
 
     def _operation(self, x: Value) -> Value:
         match desc := self.desc:
@@ -98,15 +99,7 @@ class _Writer:
     def _product(self, desc: products.Product, x: Value) -> Value:
         bias = self.argument("bias") if desc.bias else None
         inner = bias is not None and (bias.dtype == i32 or (x.dtype == f32 and not desc.scales))
-        if zero_point := desc._quantisation.src_zero_point:
-            x = build.cast(x, i16) - zero_point
-        if isinstance(desc, products.Convolution):
-            _, strides, dilations, before, after = desc._geometry
-            weights = self.argument("weights", (*range(2, x.rank), 1, 0))
-            convolve = partial(build.conv, strides=strides, dilations=dilations, groups=desc.groups)
-            y = convolve(pad_space(x, before, after), weights, bias if inner else None)
-        else:
-            y = build.matmul(x, self.argument("weights"), bias if inner else None)
+        y = sums(desc, x, self.arrays["weights"], bias if inner else None)
         if desc.scales:
             y = build.cast(y, f32) * self.argument("scales")
         return y if bias is None or inner else build.cast(y, f32) + bias
@@ -116,11 +109,11 @@ def _pool(desc: layers.Pooling, x: Value) -> Value:
     window = pooling.Window(*desc._geometry)
     if desc.kind == "max":
         return pooling.pool("max", x, window)
-    sums = pooling.pool("add", x, window)
+    totals = pooling.pool("add", x, window)
     if desc.kind == "average_with_padding" or not any((*window.before, *window.after)):
-        return sums / math.prod(desc._geometry.window)
+        return totals / math.prod(desc._geometry.window)
     space = x.shape[1:-1]
-    return sums / pooling.taps_within(window, sums.shape[1:-1], (0,) * len(space), space, f32)
+    return totals / pooling.taps_within(window, totals.shape[1:-1], (0,) * len(space), space, f32)
 
 
 def _saturated(x: Value, zero_point: int, dtype: DType) -> Value:
@@ -132,33 +125,3 @@ def _saturated(x: Value, zero_point: int, dtype: DType) -> Value:
     low, high = extremes(dtype)
     clamped = build.clamp(build.cast(x, i32), low - zero_point, high - zero_point)
     return build.cast(clamped + zero_point if zero_point else clamped, dtype)
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-def _blocking(memory: MemoryDesc) -> tuple[list[int], list[int]]:
-    """The order that puts each axis of the array before its own blocks, and the padded dims."""
-    order, blocks = parsed_layout(memory)
-    axes = [*order, *(axis for axis, _ in blocks)]
-    padded = [1] * len(order)
-    for axis, size in zip(axes, memory.array_shape, strict=True):
-        padded[axis] *= size
-    return _inverse(axes), padded
-
-
-def _logical(array: Value, memory: MemoryDesc) -> Value:
-    gathered, padded = _blocking(memory)
-    x = build.reshape(build.transpose(array, gathered), padded)
-    for axis, size in enumerate(memory.dims):
-        x = build.slice_axis(x, axis, 0, size)
-    return x
-
-
-def _stored(x: Value, memory: MemoryDesc) -> Value:
-    gathered, padded = _blocking(memory)
-    extra = [full - size for full, size in zip(padded, memory.dims, strict=True)]
-    x = build.pad(x, [0] * x.rank, extra)
-    split = build.reshape(x, [memory.array_shape[axis] for axis in gathered])
-    return build.transpose(split, _inverse(gathered))

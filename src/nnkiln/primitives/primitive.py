@@ -36,9 +36,9 @@ class Primitive:
         self._program = program = recent.programs.fetch(self._key, self._find_program)
         self._names = tuple(desc.arguments)
         native = native_runtime(self._store.cache)
-        self._variants = Variants(
+        self._run = Variants(
             program.inputs, program.outputs, lambda _: program, native, desc.engine._options
-        )
+        ).entry()
 
     def _find_program(self) -> Program:
         program: Program | None = self._store.get(self._key)
@@ -55,7 +55,7 @@ class Primitive:
         """Takes an array for each of `desc.arguments`, and gives one that suits `desc.dst`."""
         in_place = tuple(arguments) == self._names
         ordered = arguments.values() if in_place else in_order(arguments, self._names)
-        result: Array = self._variants.call(*ordered, out=out)
+        result: Array = self._run(*ordered, out=out)
         return result
 
     def cache_blob(self) -> bytes:

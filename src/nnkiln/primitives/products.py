@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkiln.primitives.checks import integer, real, require
-from nnkiln.primitives.descriptor import Descriptor, PostOps, result, shaped, tensor
+from nnkiln.primitives.descriptor import Descriptor, PostOps, check_engine, result, shaped, tensor
 from nnkiln.primitives.engine import Engine
 from nnkiln.primitives.layouts import Layout
 from nnkiln.primitives.memory import MemoryDesc
+from nnkiln.primitives.panels import panels_for
 from nnkiln.primitives.windows import Geometry, PerAxis, geometry_of
 
 
@@ -34,9 +35,11 @@ class Product(Descriptor):
     bias: MemoryDesc | None
     scales: MemoryDesc | None
     _quantisation: Quantisation
+    _kernel_layout: str | None  # of weights in panels, if the operation can take them so
 
 
-def _check_types(src: MemoryDesc, weights: MemoryDesc) -> None:
+def _check_types(engine: Engine, src: MemoryDesc, weights: MemoryDesc) -> None:
+    check_engine(engine)
     tensor("src", src, "f32", "u8", "s8")
     tensor("weights", weights, "f32" if src.dtype == "f32" else "s8")
 
@@ -104,7 +107,7 @@ class Convolution(Product):
         dst_zero_point: int = 0,
         post_ops: PostOps = (),
     ) -> None:
-        _check_types(src, weights)
+        _check_types(engine, src, weights)
         require(len(src.dims) == len(weights.dims), f"cannot convolve {src} with {weights}")
         geometry = geometry_of(src, weights.dims[2:], strides, dilations, padding, padding_end)
         groups = integer("groups", groups, 1)
@@ -116,9 +119,12 @@ class Convolution(Product):
         )
         require(outputs % groups == 0, f"{outputs} outputs do not divide into {groups} groups")
         dst = _result(dst, (src.dims[0], outputs, *geometry.positions(src)), src, scales)
+        rank = len(src.dims)
+        panels = panels_for(engine._target, src.dtype, outputs).layout(rank, outputs=0, inputs=1)
+        vars(self)["_kernel_layout"] = panels if groups == 1 else None
         tensors = {
             "src": (src, "channels_last"),
-            "weights": (weights, str(Layout((*range(2, len(src.dims)), 1, 0)))),
+            "weights": (weights, self._kernel_layout or str(Layout((*range(2, rank), 1, 0)))),
             **_vectors(src, bias, scales, outputs),
             "dst": (dst, "channels_last"),
         }
@@ -148,7 +154,7 @@ class MatMul(Product):
         dst_zero_point: int = 0,
         post_ops: PostOps = (),
     ) -> None:
-        _check_types(src, weights)
+        _check_types(engine, src, weights)
         problem = f"cannot multiply {src} by {weights}"
         require(len(src.dims) >= 2 and len(weights.dims) in (2, len(src.dims)), problem)
         *batch, rows, depth = src.dims
@@ -157,9 +163,11 @@ class MatMul(Product):
             require(size in (1, batch[axis]) or batch[axis] == 1, problem)
             batch[axis] = max(batch[axis], size)
         dst = _result(dst, (*batch, rows, weights.dims[-1]), src, scales)
+        panels = panels_for(engine._target, src.dtype, dst.dims[-1]).layout(2, outputs=1, inputs=0)
+        vars(self)["_kernel_layout"] = panels if len(weights.dims) == 2 else None
         tensors = {
             "src": (src, "plain"),
-            "weights": (weights, "plain"),
+            "weights": (weights, self._kernel_layout or "plain"),
             **_vectors(src, bias, scales, weights.dims[-1]),
             "dst": (dst, "plain"),
         }
