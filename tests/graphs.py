@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from hypothesis import HealthCheck, settings
+from support import FULL
 
 from nnkiln import dims, targets
 from nnkiln.compiler.pipeline import compile_network
@@ -14,7 +15,6 @@ from nnkiln.ir.types import TensorType
 from nnkiln.loading.images import native_runtime
 from nnkiln.program.signature import Port
 from nnkiln.runtime.executable import Executable, RunOptions
-from support import FULL
 
 
 def _emulated(target):

@@ -60,9 +60,13 @@ class Expr:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Size) -> Size:
+        if isinstance(other, int) and other == 0:
+            return self
         return _collect([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return Expr(tuple((atoms, c * other) for atoms, c in self.terms)) if other else 0
         return _collect(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms
@@ -161,6 +165,8 @@ def bounds(size: Size) -> tuple[int, int]:
 
 def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` can be proved."""
+    if isinstance(left, int) and isinstance(right, int):
+        return left <= right
     if bounds(right - left)[0] >= 0:
         return True
     match as_atom(left):

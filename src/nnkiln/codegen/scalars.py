@@ -156,8 +156,11 @@ def convert(x: Value, dtype: DType) -> Value:
     limit = float(x.dtype.type(high))
     if limit > high:
         limit = float(np.nextafter(x.dtype.type(limit), x.dtype.type(0)))
-    inside = x.equals(x).select(x, 0.0).at_least(float(low)).at_most(limit)
-    converted = inside.cast(i32).cast(dtype) if dtype.itemsize < 4 else inside.cast(dtype)
+    floored = x.equals(x).select(x, 0.0).at_least(float(low)) if low else (x > 0).select(x, 0.0)
+    inside = floored.at_most(limit)
+    if dtype.itemsize < 4:  # a clamp that changes nothing lets the narrowing be a saturating pack
+        return inside.cast(i32).at_least(low).at_most(high).cast(dtype)
+    converted = inside.cast(dtype)
     return converted if limit == high else (x > limit).select(high, converted)
 
 

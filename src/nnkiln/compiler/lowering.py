@@ -9,7 +9,7 @@ from nnkiln.compiler.ranges import range_of
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, extremes, i8, i16, i32, i64
+from nnkiln.ir.types import Array, extremes, f32, i8, i16, i32, i64
 from nnkiln.passes.rewrite import Rules, take_over
 
 lower = Rules("lower")
@@ -99,7 +99,11 @@ def clamp_after_packing(op: ops.Cast, x: Value) -> Value | None:
 def skip_narrow_step(op: ops.Cast, x: Value) -> Value | None:
     """A cast through a type that holds every value is a direct cast."""
     found = x.produced_by(ops.Cast)
-    if found is None or {x.dtype.kind, found[1][0].dtype.kind} - set("iu"):
+    if found is None or x.dtype.kind not in "iu":
+        return None
+    if found[1][0].dtype == f32 and x.dtype.itemsize == 1 and op.dtype == i16 and take_over(x):
+        return build.clamp(build.cast(found[1][0], i16), *extremes(x.dtype))
+    if found[1][0].dtype.kind not in "iu":
         return None
     (low, high), (least, greatest) = range_of(found[1][0]), extremes(x.dtype)
     # A stored tensor that is wider than before would cost more than the cast.
@@ -117,12 +121,3 @@ def widen_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Val
     if dims.estimate(pixels) <= FEW_PIXELS and len(dims.dims_in([pixels])) < 2:
         return None
     return current().add(op, x, build.cast(weights, i16), bias)
-
-
-@lower.rule(ops.Product)
-def contiguous_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
-    """Weights that arrive transposed are copied once, not gathered for every row."""
-    found = weights.produced_by(ops.Transpose)
-    if found is None or found[0].perm[-1] == weights.rank - 1:
-        return None
-    return current().add(op, x, current().add(ops.Copy(), weights), bias)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkiln import dims
 from nnkiln.compiler import functions
 from nnkiln.compiler.assembly import Assembly
+from nnkiln.compiler.contiguity import make_contiguous
 from nnkiln.compiler.lowering import lower
 from nnkiln.compiler.memory import plan_memory
 from nnkiln.compiler.operands import store_for_products
@@ -30,7 +31,7 @@ from nnkiln.targets import Target
 def optimise(graph: Graph, target: Target) -> Graph:
     graph = simplify(graph)
     graph = simplify(store_for_products(graph, target))
-    graph = winograd_rules(target)(graph)
+    graph = winograd_rules(target)(make_contiguous(graph))
     return lower(graph)
 
 

@@ -23,6 +23,7 @@ from nnkiln.ir.layout import dense_strides
 from nnkiln.ir.op import Condition, Op
 from nnkiln.ir.types import TensorType, boolean, i64
 from nnkiln.passes.fuse import Group, fuse
+from nnkiln.program.abi import ALIGNMENT
 
 
 class Scheduler:
@@ -99,12 +100,23 @@ class Scheduler:
                 home = self._homes[node.output].mapped(ops.Reshape(node.inputs[0].shape))
                 if home is not None and self.known.issuperset(dims.dims_in(home.shape)):
                     self._homes.setdefault(node.inputs[0], home)
+            elif isinstance(node.op, ops.WinogradInput | ops.WinogradOutput):
+                points = node.output if isinstance(node.op, ops.WinogradInput) else node.inputs[0]
+                self._homes[points] = self._skewed_view(points.type)
             elif isinstance(node.op, ops.Pad | ops.Concat):
                 whole = self._homes.setdefault(node.output, self.new_view(node.output.type))
                 if whole.buffer.kind != "block":
                     for value, part in _parts(node, whole):
                         if self.known.issuperset(dims.dims_in([part.offset, *part.shape])):
                             self._homes.setdefault(value, part)
+
+    def _skewed_view(self, type: TensorType) -> View:
+        """Slices of the first axis lie an odd number of lines apart, in different cache sets."""
+        factor, unit = dims.split_factor(dims.product(type.shape[1:]))
+        line = ALIGNMENT // type.dtype.itemsize
+        stride = (-(-factor // line) | 1) * line * unit
+        buffer = self.new_view(type.with_shape((type.shape[0], stride))).buffer
+        return View(buffer, type.dtype, type.shape, (stride, *dense_strides(type.shape[1:])))
 
     def _reserve(self, view: View) -> None:
         if view.buffer.kind == "block" and view.buffer not in self._reserved:

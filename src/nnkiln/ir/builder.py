@@ -88,16 +88,20 @@ class Builder:
         types = [value.type for value in inputs]
         inferred = op.infer(*types)
         results = inferred if isinstance(inferred, tuple) else (inferred,)
-        signs = [Condition(s, f"a size cannot be negative: {r}") for r in results for s in r.shape]
-        conditions = [*op.conditions(*types), *signs]
-        for condition in conditions:
-            self.require(condition)
-        valid = all(dims.at_most(0, condition.slack) for condition in conditions)
-        if valid and not isinstance(op, ops.Nested):
+        if self.check(op, types, results) and not isinstance(op, ops.Nested):
             content = fold(op, inputs, _checked(results[0]))
             if content is not None:
                 return (self.known(content, results[0].dtype),)
         return self.append(op, tuple(self._local(value) for value in inputs), results)
+
+    def check(self, op: Op, inputs: Sequence[TensorType], results: Sequence[TensorType]) -> bool:
+        """Records what a node needs of its sizes. Returns whether all of it is sure to hold."""
+        doubtful = [(s, r) for r in results for s in r.shape if not dims.at_most(0, s)]
+        signs = [Condition(size, f"a size cannot be negative: {type}") for size, type in doubtful]
+        conditions = [*op.conditions(*inputs), *signs]
+        for condition in conditions:
+            self.require(condition)
+        return all(dims.at_most(0, condition.slack) for condition in conditions)
 
     def append(
         self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]

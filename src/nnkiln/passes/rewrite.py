@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from nnkiln import dims
 from nnkiln.ir import ops
 from nnkiln.ir.builder import Builder, current
 from nnkiln.ir.graph import Graph, Value
@@ -27,8 +28,9 @@ SHARED_CONSTANT_ELEMENTS = 64
 class Rules:
     """A named set of rewrite rules, tried in the order of their definition."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *included: Rules) -> None:
         self.name = name
+        self._included = included
         self._rules: dict[type[Op], list[Rule]] = defaultdict(list)
 
     def rule(self, *kinds: type[Op]) -> Callable[[SomeRule], SomeRule]:
@@ -40,7 +42,8 @@ class Rules:
         return register
 
     def for_op(self, op: Op) -> list[Rule]:
-        return [rule for kind in type(op).__mro__ for rule in self._rules.get(kind, ())]
+        own = [rule for kind in type(op).__mro__ for rule in self._rules.get(kind, ())]
+        return [*(rule for other in self._included for rule in other.for_op(op)), *own]
 
     def __call__(self, graph: Graph) -> Graph:
         """Rewrites until no rule applies."""
@@ -66,9 +69,11 @@ class Rewriter(Builder):
         self.readers: Counter[Value] = Counter()
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
         self._nesting = 0
+        self._is_valid = True
 
     def sweep(self, graph: Graph) -> Graph:
         self.conditions = {condition.slack: condition for condition in graph.conditions}
+        self._is_valid = not any(dims.at_most(slack, -1) for slack in self.conditions)
         new: dict[Value, Value] = {}
         results = Counter(graph.outputs)
 
@@ -103,8 +108,9 @@ class Rewriter(Builder):
         self.applied += sum(rewriter.applied for rewriter in inner)
         return op.with_graphs(*graphs)
 
-    def require(self, condition: Any) -> None:
+    def check(self, op: Op, inputs: Sequence[TensorType], results: Sequence[TensorType]) -> bool:
         """The graph's own conditions are kept, and an equal graph needs no others."""
+        return self._is_valid
 
     def known(self, content: Array, dtype: DType) -> Value:
         if content.size > SHARED_CONSTANT_ELEMENTS or content.dtype == object:

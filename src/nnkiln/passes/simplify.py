@@ -11,10 +11,11 @@ from nnkiln import dims
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array
+from nnkiln.ir.types import Array, i64
+from nnkiln.passes import index_maps
 from nnkiln.passes.rewrite import Rules, take_over
 
-simplify = Rules("simplify")
+simplify = Rules("simplify", index_maps.rules)
 
 
 def uniform_value(value: Value) -> float | None:
@@ -32,106 +33,6 @@ def per_channel(value: Value, channels: dims.Size) -> Array | None:
     if content is None or not isinstance(channels, int) or content.size != content.shape[-1]:
         return None
     return np.broadcast_to(content.ravel(), channels) if content.size in (1, channels) else None
-
-
-# Index maps
-
-
-@simplify.rule(ops.Reshape)
-def merge_reshapes(op: ops.Reshape, x: Value) -> Value | None:
-    inner = x.produced_by(ops.Reshape)
-    return None if inner is None else build.reshape(inner[1][0], op.shape)
-
-
-@simplify.rule(ops.Transpose)
-def merge_transposes(op: ops.Transpose, x: Value) -> Value | None:
-    """Two permutations compose into one."""
-    inner = x.produced_by(ops.Transpose)
-    return (
-        None if inner is None else build.transpose(inner[1][0], [inner[0].perm[a] for a in op.perm])
-    )
-
-
-@simplify.rule(ops.Elementwise)
-def broadcast_last(op: ops.Elementwise, *inputs: Value) -> Value | None:
-    """Elementwise operators stretch axes of size 1 by themselves."""
-    sources = []
-    for x in inputs:
-        inner = x.produced_by(ops.Broadcast)
-        source = x if inner is None else inner[1][0]
-        decided = all(own in (1, size) for own, size in zip(source.shape, x.shape, strict=True))
-        sources.append(source if decided else x)
-    if all(source is x for source, x in zip(sources, inputs, strict=True)):
-        return None
-    return build.broadcast_to(
-        current().add(op, *sources), op.infer(*(x.type for x in inputs)).shape
-    )
-
-
-# Transposes sink towards the outputs, where those around each convolution cancel. This is how a
-# whole graph comes to be channels-last.
-
-
-def _inverse(perm: tuple[int, ...]) -> list[int]:
-    return [perm.index(axis) for axis in range(len(perm))]
-
-
-def _common_permutation(
-    inputs: tuple[Value, ...], shape: dims.Shape | None
-) -> tuple[int, ...] | None:
-    """The permutation of every computed input, or of every one that has `shape`."""
-    deciding = [x for x in inputs if x.constant is None and shape in (None, x.shape)]
-    transposes = [x.produced_by(ops.Transpose) for x in deciding]
-    perms = {None if found is None else found[0].perm for found in transposes}
-    return perms.pop() if len(perms) == 1 else None
-
-
-@simplify.rule(ops.Elementwise)
-def sink_transpose_past_elementwise(op: ops.Elementwise, *inputs: Value) -> Value | None:
-    perm = _common_permutation(inputs, op.infer(*(x.type for x in inputs)).shape)
-    if perm is None:
-        return None
-    sources = (build.transpose(x, _inverse(perm)) for x in inputs)
-    return build.transpose(current().add(op, *sources), perm)
-
-
-@simplify.rule(ops.Concat)
-def sink_transpose_past_concat(op: ops.Concat, *inputs: Value) -> Value | None:
-    perm = _common_permutation(inputs, None)
-    if perm is None:
-        return None
-    sources = [build.transpose(x, _inverse(perm)) for x in inputs]
-    return build.transpose(build.concat(sources, perm[op.axis]), perm)
-
-
-@simplify.rule(ops.Pad)
-def sink_transpose_past_pad(op: ops.Pad, x: Value) -> Value | None:
-    if (perm := _common_permutation((x,), None)) is None:
-        return None
-    back = _inverse(perm)
-    before, after = ([side[axis] for axis in back] for side in (op.before, op.after))
-    return build.transpose(build.pad(build.transpose(x, back), before, after, op.fill), perm)
-
-
-@simplify.rule(ops.Slice)
-def sink_transpose_past_slice(op: ops.Slice, x: Value) -> Value | None:
-    if (perm := _common_permutation((x,), None)) is None:
-        return None
-    back = _inverse(perm)
-    starts, shape = (tuple(side[axis] for axis in back) for side in (op.starts, op.shape))
-    moved = ops.Slice(starts, tuple(op.steps[axis] for axis in back), shape)
-    return build.transpose(current().add(moved, build.transpose(x, back)), perm)
-
-
-@simplify.rule(ops.Gather)
-def sink_transpose_past_gather(op: ops.Gather, data: Value, indices: Value) -> Value | None:
-    if indices.rank != 1 or (perm := _common_permutation((data,), None)) is None:
-        return None
-    source = build.transpose(data, _inverse(perm))
-    return build.transpose(build.gather(source, indices, perm[op.axis]), perm)
-
-
-# Padding and arithmetic
 
 
 @simplify.rule(ops.Pad)
@@ -213,3 +114,48 @@ def repeat_channels_for_depthwise(
     repeated = build.broadcast_to(build.expand_dims(x, -1), (*x.shape, outputs // op.groups))
     source = build.reshape(repeated, (*x.shape[:-1], outputs))
     return current().add(replace(op, groups=outputs), source, weights, bias)
+
+
+@simplify.rule(ops.MatMul)
+def one_hot_as_gather(op: ops.MatMul, x: Value, weights: Value, bias: Value) -> Value | None:
+    """Multiplying by `index == [0, 1, ...]` picks a row, or none."""
+    cast = x.produced_by(ops.Cast)
+    compare = cast[1][0].produced_by(ops.Map) if cast else None
+    table = weights.constant
+    if compare is None or compare[0].function != "equal" or table is None or table.ndim != 2:
+        return None
+    index, classes = compare[1]
+    labels = per_channel(classes, len(table))
+    if (
+        index.shape[-1] != 1
+        or index.dtype.kind not in "iu"
+        or labels is None
+        or x.dtype.kind != "f"
+    ):
+        return None
+    if not np.array_equal(labels, np.arange(len(table))) or not np.isfinite(table).all():
+        return None
+    row = build.cast(build.squeeze(index, -1), i64)
+    rows = build.pad(weights, (0, 0), (1, 0)) + bias
+    return build.gather(rows, build.where(row < 0, len(table), row))
+
+
+@simplify.rule(ops.Elementwise)
+def compute_in_the_table(op: ops.Elementwise, *inputs: Value) -> Value | None:
+    """Arithmetic on rows gathered from a small constant is done on that constant, once."""
+    gathers = [x.produced_by(ops.Gather) for x in inputs if x.constant is None]
+    lookups = {(found[0].axis, found[1][1]) if found else None for found in gathers}
+    if len(lookups) != 1 or None in lookups or isinstance(op, ops.CheckIndex):
+        return None
+    tables = [found[1][0] for found in gathers if found]
+    ((axis, indices),) = filter(None, lookups)
+    shape = tables[0].shape
+    if axis or len(shape) != 2 or any(t.constant is None or t.shape != shape for t in tables):
+        return None
+    vectors = [per_channel(x, shape[1]) for x in inputs if x.constant is not None]
+    if any(v is None for v in vectors) or not dims.at_most(
+        shape[0], dims.estimate(indices.type.size)
+    ):
+        return None
+    operands = (tables.pop(0) if x.constant is None else build.reshape(x, [1, -1]) for x in inputs)
+    return build.gather(current().add(op, *operands), indices)

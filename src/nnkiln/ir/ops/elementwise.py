@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nnkiln.dims import Size
+from nnkiln.errors import InvalidModel
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.op import Op, operator, require
 from nnkiln.ir.types import Array, DType, TensorType, boolean, extremes, f64, i32, i64
@@ -25,7 +26,8 @@ class Elementwise(Op):
         shape: list[Size] = []
         for sizes in zip(*(x.shape for x in inputs), strict=True):
             stretched = set(sizes) - {1} or {1}
-            require(len(stretched) == 1, f"cannot broadcast {' with '.join(map(str, inputs))}")
+            if len(stretched) > 1:
+                raise InvalidModel(f"cannot broadcast {' with '.join(map(str, inputs))}")
             shape += stretched
         return TensorType(self.element_type(*(x.dtype for x in inputs)), tuple(shape))
 
@@ -39,10 +41,8 @@ class Map(Elementwise):
     def element_type(self, *dtypes: DType) -> DType:
         function = FUNCTIONS[self.function]
         assert len(dtypes) == function.arity
-        require(
-            len(set(dtypes)) == 1 and dtypes[0].kind in function.kinds,
-            f"{self.function} cannot take {' and '.join(map(str, dtypes))}",
-        )
+        if len(set(dtypes)) > 1 or dtypes[0].kind not in function.kinds:
+            raise InvalidModel(f"{self.function} cannot take {' and '.join(map(str, dtypes))}")
         return dtypes[0] if function.result is None else function.result
 
     def reference(self, *inputs: Array) -> Any:

@@ -1,0 +1,56 @@
+"""Properties of the compiled program itself."""
+
+import numpy as np
+from graphs import RUNNABLE, check, network, random_array
+
+from nnkiln import dims
+from nnkiln.compiler.pipeline import compile_network
+from nnkiln.ir import build
+
+HOST = RUNNABLE[-1]
+RANDOM = np.random.default_rng(0)
+IMAGE = random_array(RANDOM, (1, 8, 12, 12), "float32")
+
+
+def layer(x):
+    """A channels-first convolution with padding, batch normalisation, a residual and a ReLU."""
+    weights = build.constant(random_array(RANDOM, (3, 3, 8, 8), "float32") / 9)
+    padded = build.pad(build.transpose(x, (0, 2, 3, 1)), (0, 2, 2, 0), (0, 2, 2, 0))
+    y = build.transpose(build.conv(padded, weights, strides=(1, 1), dilations=(2, 2)), (0, 3, 1, 2))
+    scale, shift = (random_array(RANDOM, (8, 1, 1), "float32") for _ in range(2))
+    return build.clamp(y * scale + shift + x, 0)
+
+
+def stack(depth):
+    def function(x):
+        for _ in range(depth):
+            x = layer(x)
+        return x
+
+    return function
+
+
+def test_each_layer_is_one_kernel_and_layouts_change_only_at_the_ends():
+    program = check(stack(6), [IMAGE], HOST)
+    names = [kernel.name for kernel in program.kernels]
+    assert names.count("conv") == 6
+    assert len(names) == 6 + 2 * 6 + 2  # the convolutions, their borders, and the two transposes
+
+
+def test_equal_kernels_are_compiled_once_and_the_workspace_is_reused():
+    short, long = (
+        compile_network(network(stack(n), [IMAGE], {(0, 0): "n"}), HOST) for n in (6, 30)
+    )
+    assert len(long.image.functions) <= len(short.image.functions) + 2  # more lists of steps
+    assert long.workspace_bytes == short.workspace_bytes
+    assert dims.evaluate(long.workspace_bytes, {"n": 10}) <= 10 * 3 * 16 * 16 * 8 * 4
+
+
+def test_a_chain_of_elementwise_nodes_is_one_kernel():
+    def gelu(x):
+        return x * 0.5 * (build.apply("erf", x / 2**0.5) + 1)
+
+    program = check(gelu, [IMAGE], HOST)
+    assert [kernel.name for kernel in program.kernels] == ["elementwise"]
+    assert program.workspace_bytes == 0
+    assert not program.image.imports
