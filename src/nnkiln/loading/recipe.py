@@ -87,7 +87,7 @@ class Recipe:
         assert isinstance(found, Program)
         self.cache_hits += is_hit
         self.compiles += not is_hit
-        self._programs = {k: held for k, held in self._programs.items() if held() is not None}
+        self._programs = {k: held for k, held in self._programs.copy().items() if held()}
         self._programs[key] = weakref.ref(found)
         if not self._needs:  # there will be no variants to compile
             self._source.release()
