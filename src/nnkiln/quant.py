@@ -1,8 +1,91 @@
-"""Fixed-point arithmetic for quantised models."""
+"""Conversions and fixed-point arithmetic for quantised models."""
+
+from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["quantize_multiplier"]
+import numpy as np
+
+from nnkiln.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+__all__ = ["dequantize", "from_float16", "quantize", "quantize_multiplier", "to_float16"]
+
+_STORED_TYPES = ("int8", "uint8", "int16", "uint16")
+_QUIET_NAN_BIT = 0x200
+
+
+def quantize(
+    values: ArrayLike,
+    dtype: DTypeLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    *,
+    full_range: bool = False,
+) -> NDArray[Any]:
+    """round(values / scale) + zero_point, clamped, as int8, uint8, int16 or uint16.
+
+    The division is in float32, and ties go to even. NaN gives the lower bound. A signed type stops
+    at −127 or −32767 unless `full_range` is set, which is what ONNX and TFLite do. `scale` and
+    `zero_point` broadcast, so that each channel may have its own.
+    """
+    stored = _stored_type(dtype)
+    scales, zeros = _parameters(scale, zero_point, stored)
+    limits = np.iinfo(stored)
+    lowest = limits.min if full_range or stored.kind == "u" else -limits.max
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps = np.rint(np.asarray(values, np.float32) / scales) + zeros.astype(np.float32)
+    return np.asarray(np.fmin(np.fmax(steps, lowest), limits.max), stored)
+
+
+def dequantize(
+    values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike = 0
+) -> NDArray[np.float32]:
+    """(values − zero_point) · scale in float32, rounded once, from 8-bit or 16-bit integers."""
+    array = np.asarray(values)
+    scales, zeros = _parameters(scale, zero_point, _stored_type(array.dtype))
+    with np.errstate(over="ignore"):
+        return np.asarray((array.astype(np.int32) - zeros).astype(np.float32) * scales)
+
+
+def to_float16(values: ArrayLike) -> NDArray[np.float16]:
+    """Ties go to even, subnormals are kept, overflow gives an infinity, and a NaN is made quiet."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        halves = np.asarray(values).astype(np.float16)
+        halves.view(np.uint16)[np.isnan(halves)] |= _QUIET_NAN_BIT
+    return halves
+
+
+def from_float16(values: ArrayLike) -> NDArray[np.float32]:
+    """The exact values of a float16 array, or of a uint16 array of their bits."""
+    array = np.asarray(values)
+    if array.dtype not in (np.float16, np.uint16):
+        raise InvalidInput(f"from_float16 takes float16 or its bits as uint16, not {array.dtype}")
+    with np.errstate(invalid="ignore"):
+        return array.view(np.float16).astype(np.float32)
+
+
+def _stored_type(dtype: DTypeLike) -> np.dtype[Any]:
+    stored = np.dtype(dtype)
+    if stored.name not in _STORED_TYPES:
+        raise InvalidInput(f"a quantised type is one of {list(_STORED_TYPES)}, not {stored}")
+    return stored
+
+
+def _parameters(
+    scale: ArrayLike, zero_point: ArrayLike, stored: np.dtype[Any]
+) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    with np.errstate(over="ignore"):
+        scales, zeros = np.asarray(scale, np.float32), np.asarray(zero_point)
+    if not np.all(np.isfinite(scales) & (scales != 0)):
+        raise InvalidInput(f"scale must be finite and not zero as a float32, but is {scale!r}")
+    limits = np.iinfo(stored)
+    if zeros.dtype.kind not in "iu" or not np.all((limits.min <= zeros) & (zeros <= limits.max)):
+        raise InvalidInput(f"zero_point must be an integer that {stored} holds, not {zero_point!r}")
+    return scales, zeros.astype(np.int32)
 
 
 def quantize_multiplier(value: float) -> tuple[int, int]:
