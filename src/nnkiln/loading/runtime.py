@@ -80,6 +80,9 @@ class Runtime:
         """
         if name is not None and not isinstance(name, str):
             raise InvalidInput(f"name must be a string or None, not {type(name).__name__}")
+        for option, value in (("shapes", shapes), ("constants", constants)):
+            if value is not None and not isinstance(value, Mapping):
+                raise InvalidInput(f"{option} must be a dict by input name, not {value!r}")
         settings = options.run_options(threads, denormals, loop_timeout)
         self._registry.require_room()
         recipe = Recipe(

@@ -132,6 +132,7 @@ class Executable:
 def _free_workspaces(native: NativeRuntime, instance: Instance) -> None:
     for workspace in filter(None, instance.idle):
         native.code.call("free_workspace", workspace)
+    instance.idle[:] = [0] * len(instance.idle)
 
 
 def unloaded() -> InvalidState:
