@@ -14,7 +14,7 @@ TINY = SHARED / "mlperf_tiny"
 
 @dataclass(frozen=True)
 class Case:
-    """`shapes` and `values` say what the model's file leaves open; any other open size is the batch."""
+    """`shapes` and `values` say what the file leaves open; any other open size is the batch."""
 
     group: str
     name: str

@@ -116,9 +116,8 @@ def main():
     print()
     for group in dict.fromkeys(result["group"] for result in results):
         ratios = [result["speedup"] for result in results if result["group"] == group]
-        print(
-            f"{group}: geometric mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"{group}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
     if options.json:
         json.dump({"cpu": cpu, "target": target, "results": results}, options.json, indent=1)
     return any("differs" in note for result in results for note in result["notes"])

@@ -61,7 +61,7 @@ def random_array(random, shape, dtype):
 
 
 def network(function, arrays, symbolic=()):
-    """`function` of inputs like `arrays`. `symbolic` maps an (input, axis) to a dimension's name."""
+    """`function` of inputs like `arrays`. `symbolic` names the dimension at (input, axis)."""
     names = dict(symbolic)
     with Builder() as builder:
         inputs = []

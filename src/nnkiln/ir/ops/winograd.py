@@ -24,7 +24,7 @@ from nnkiln.ir.types import Array, TensorType, f64, i64
 Matrix: TypeAlias = list[list[Fraction]]
 
 # Opposite points are neighbours, so that kernels can share their even and odd parts.
-POINTS = tuple(map(Fraction, (0, 1, -1, 2, -2, "1/2", "-1/2")))
+POINTS = tuple(map(Fraction, (0, 1, -1, 2, -2, 0.5, -0.5)))
 
 
 def _with_roots(roots: list[Fraction]) -> list[Fraction]:
