@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from nnkiln.errors import InvalidInput, InvalidModel
@@ -15,6 +16,10 @@ _NOT_MODELS = {
     b"\x93NUMPY": "a NumPy array, not a model",
     b"<": "HTML or XML, not a model; the download may have failed",
 }
+# After any comments: a module, a function, or the definition of an alias.
+_MLIR = re.compile(
+    rb'(?:\xef\xbb\xbf)?(?:\s|//[^\n]*+)*+(?:"?(?:builtin\.|module\b|func\b|tosa\.)|[#!][\w.]++ *=)'
+)
 
 
 def open_reader(
@@ -31,6 +36,12 @@ def open_reader(
         from nnkiln.frontends.tflite import TfliteReader
 
         return TfliteReader(data, rounding, signature)
+    if data[4:8] == b"TOSA" or _MLIR.match(data):
+        from nnkiln.frontends.tosa import TosaReader
+
+        if rounding is not None:
+            raise InvalidInput(f"rounding={rounding!r} is for TFLite models; TOSA states its own")
+        return TosaReader(data, signature)
     for prefix, what in _NOT_MODELS.items():
         if data.startswith(prefix):
             raise InvalidModel(f"the file is {what}")

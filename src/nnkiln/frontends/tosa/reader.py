@@ -1,0 +1,62 @@
+"""A TOSA file as the compiler sees it: its ports, its state and its translation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.errors import Unsupported
+from nnkiln.frontends.tosa import text
+from nnkiln.frontends.tosa.model import DTYPES, Tensor
+from nnkiln.frontends.tosa.translation import Translator
+from nnkiln.ir.graph import Value
+from nnkiln.ir.types import Array
+from nnkiln.program.signature import Description, Port
+
+
+class TosaReader:
+    """Reads MLIR text or a flatbuffer. `signature` names the function, by default `main`."""
+
+    def __init__(self, data: bytes, signature: str | None = None) -> None:
+        self._model = text.parse(data, signature)
+
+    @cached_property
+    def description(self) -> Description:
+        model = self._model
+        counts = Counter(operation.name for operation in model.main.walk())
+        inputs, outputs = _ports(model.inputs), _ports(model.outputs)
+        return Description("tosa", inputs, outputs, dict(counts), dict(model.metadata))
+
+    @cached_property
+    def state(self) -> Sequence[Array]:
+        return [
+            np.zeros(v.type.static_shape, v.type.dtype) if v.initial is None else v.initial
+            for v in self._model.variables.values()
+        ]
+
+    def translate(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        count = len(self._model.inputs)
+        translator = Translator(dict(zip(self._model.variables, inputs[count:], strict=True)))
+        outputs = translator.enter(self._model, inputs[:count])
+        return [*outputs, *translator.state.values()]
+
+
+def _ports(tensors: Sequence[Tensor]) -> tuple[Port, ...]:
+    """TOSA goes by position, so names may repeat; and it does not say which sizes are equal."""
+    ports: dict[str, Port] = {}
+    for position, tensor in enumerate(tensors):
+        name, type = tensor.name, tensor.type
+        while name in ports:
+            name += f"_{position}"
+        if type.element not in DTYPES:
+            raise Unsupported(f"the input or output {name!r} holds {type.element}")
+        shape = type.shape and tuple(
+            dims.size_of(dims.Dim(f"{name}_{axis}")) if size is None else size
+            for axis, size in enumerate(type.shape)
+        )
+        ports[name] = Port(name, type.dtype, shape, type.quantization)
+    return tuple(ports.values())

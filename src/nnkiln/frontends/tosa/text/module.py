@@ -1,0 +1,124 @@
+"""Finding the function and the variables in parsed MLIR, and making a `Model` of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import InvalidInput, InvalidModel
+from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Operation, Tensor, Type, Variable
+from nnkiln.frontends.tosa.text.attributes import FunctionType
+from nnkiln.frontends.tosa.text.syntax import RETURNS, Parser, Region, Statement
+from nnkiln.ir.op import require
+
+# Where converters keep the name of an input or an output.
+_NAME_KEYS = ("tosa.tensor_name", "ml_program.identifier", "iree.identifier")
+
+
+def parse(data: bytes, function: str | None = None) -> Model:
+    """Raises InvalidModel, with line and column, for damaged text."""
+    parser = Parser(data.decode("utf-8-sig", errors="replace"))
+    statements = list(_outside_modules(parser.file()))
+    entry = _entry_point([s for s in statements if s.name == "func.func" and s.regions], function)
+    converter = _Converter(parser)
+    for statement in statements:
+        if statement.name == "tosa.variable":
+            converter.declare(statement)
+    with parser.blaming(entry.position):
+        main = converter.block(entry.regions[0], entry)
+        type = entry.attributes.get("function_type", entry.attributes.get("type"))
+        if not isinstance(type, FunctionType):
+            raise InvalidModel("the function has no type")
+        require(type.inputs == tuple(t.type for t in main.inputs), "its arguments lack names")
+        count = len(type.outputs)
+        require(len(main.outputs) == count, f"it returns {len(main.outputs)} values, not {count}")
+        require(count > 0, "the function returns nothing")
+    inputs = [Tensor(tensor.name.removeprefix("%"), tensor.type) for tensor in main.inputs]
+    outputs = [Tensor(f"output_{index}", result) for index, result in enumerate(type.outputs)]
+    return Model(
+        main,
+        _renamed(inputs, entry.attributes.get("arg_attrs")),
+        _renamed(outputs, entry.attributes.get("res_attrs")),
+        converter.variables,
+    )
+
+
+def _outside_modules(statements: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        if statement.name == "builtin.module":
+            for region in statement.regions:
+                yield from _outside_modules(region.statements)
+        else:
+            yield statement
+
+
+def _entry_point(functions: Sequence[Statement], wanted: str | None) -> Statement:
+    require(len(functions) > 0, "the MLIR text defines no function")
+    named = {n: f for f in functions if isinstance(n := f.attributes.get("sym_name"), str)}
+    require(len(named) == len(functions), "each function must have a name of its own")
+    public = [n for n, f in named.items() if str(f.attributes.get("sym_visibility")) != "private"]
+    name = wanted or (public[0] if len(public) == 1 else "main")
+    if name not in named:
+        raise InvalidInput(f"the model has no function {name!r}; signature= may be {list(named)}")
+    return named[name]
+
+
+def _renamed(tensors: Sequence[Tensor], annotations: Any) -> tuple[Tensor, ...]:
+    renamed = list(tensors)
+    if isinstance(annotations, tuple) and len(annotations) == len(tensors):
+        for index, notes in enumerate(annotations):
+            names = (notes.get(key) for key in _NAME_KEYS) if isinstance(notes, dict) else ()
+            name = next((name for name in names if isinstance(name, str)), None)
+            renamed[index] = Tensor(name or tensors[index].name, tensors[index].type)
+    return tuple(renamed)
+
+
+class _Converter:
+    def __init__(self, parser: Parser) -> None:
+        self.variables: dict[str, Variable] = {}
+        self._parser = parser
+
+    def block(self, region: Region, owner: Statement) -> Block:
+        if not region.statements or region.statements[-1].name not in RETURNS:
+            raise self._parser.error("its region does not end by returning", owner.position)
+        *body, last = region.statements
+        operations = []
+        for statement in body:
+            if statement.name == "tosa.variable":
+                self.declare(statement)
+            else:
+                operations.append(self._operation(statement))
+        return Block(tuple(region.arguments), tuple(operations), tuple(last.operands))
+
+    def _operation(self, statement: Statement) -> Operation:
+        is_tosa = statement.name.startswith("tosa.")
+        # A name with a dot belongs to another tool, and MLIR lets anyone discard it.
+        attributes = {key: value for key, value in statement.attributes.items() if "." not in key}
+        regions = statement.regions if is_tosa else []
+        operation = Operation(
+            statement.name.removeprefix("tosa.").upper() if is_tosa else repr(statement.name),
+            f"line {self._parser.line(statement.position)}",
+            tuple(statement.operands),
+            tuple(map(Tensor, statement.results, statement.type.outputs)),
+            attributes,
+            tuple(self.block(region, statement) for region in regions),
+        )
+        return operation
+
+    def declare(self, statement: Statement) -> None:
+        attributes = statement.attributes
+        name = attributes.get("sym_name", attributes.get("name"))
+        initial, type = attributes.get("initial_value"), attributes.get("type")
+        with self._parser.blaming(statement.position):
+            if isinstance(initial, np.ndarray):
+                element = next(key for key in reversed(DTYPES) if DTYPES[key] == initial.dtype)
+                type = Type(element, initial.shape)
+            elif isinstance(type, str) and isinstance(attributes.get("var_shape"), np.ndarray):
+                type = Type(type, tuple(attributes["var_shape"].ravel()[:64].astype(int).tolist()))
+            if not isinstance(name, str) or not isinstance(type, Type):
+                raise InvalidModel("a variable needs a name, and a type or a dense value")
+            require(initial is None or isinstance(initial, np.ndarray), "its value must be dense")
+            require(name not in self.variables, f"the variable {name!r} is declared twice")
+            self.variables[name] = Variable(Type(type.element, type.static_shape), initial)

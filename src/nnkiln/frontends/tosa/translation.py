@@ -1,0 +1,133 @@
+"""Walking a model's blocks, and handing each operation to its lowering."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nnkiln.errors import InvalidModel, Unsupported
+from nnkiln.frontends.reader import NotStatic
+from nnkiln.frontends.tosa.lowerings import LOWERINGS
+from nnkiln.frontends.tosa.lowerings.registry import Node
+from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Operation, Type
+from nnkiln.ir import build
+from nnkiln.ir.builder import current
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import TensorType, f32
+
+# A loop's body is translated again whenever a carried size turns out to vary, so nested loops can
+# take exponential time.
+MAX_PASSES = 256
+
+
+class _NodeError(InvalidModel):
+    """Already names its node."""
+
+
+class Translator:
+    """One translation of a model. It is the `Scope` that control flow and variables work in."""
+
+    def __init__(self, state: Mapping[str, Value]) -> None:
+        self.state = dict(state)
+        self._values: ChainMap[str, Value] = ChainMap()
+        self._refusals: dict[str, str] = {}
+        self._passes: dict[int, int] = {}
+
+    def enter(self, model: Model, arguments: Sequence[Value]) -> Sequence[Value]:
+        """Translates the whole model. Raises Unsupported with every node at fault."""
+        try:
+            results = self.call(model.main, arguments)
+        except _NodeError as error:
+            raise InvalidModel(*error.args) from error.__cause__
+        if self._refusals:
+            raise Unsupported(*(f"{node}: {reason}" for node, reason in self._refusals.items()))
+        for result, port in zip(results, model.outputs, strict=True):
+            _check(result, port.type, f"output {port.name!r}")
+        return results
+
+    def call(self, block: Block, arguments: Sequence[Value]) -> Sequence[Value]:
+        wanted = len(block.inputs)
+        require(len(arguments) == wanted, f"a block takes {wanted} values, not {len(arguments)}")
+        self._passes[id(block)] = passes = self._passes.get(id(block), 0) + 1
+        if passes > MAX_PASSES:
+            raise Unsupported("too many nested loops carry tensors whose sizes vary")
+        self._values = self._values.new_child()
+        try:
+            for tensor, argument in zip(block.inputs, arguments, strict=True):
+                _check(argument, tensor.type, f"argument {tensor.name!r}")
+                self._define(tensor.name, argument)
+            for operation in block.operations:
+                self._node(operation)
+            return [self._read(name) for name in block.outputs]
+        finally:
+            self._values = self._values.parents
+
+    def _define(self, name: str, value: Value) -> None:
+        require(name not in self._values.maps[0], f"{name!r} is given a value twice")
+        self._values[name] = value
+
+    def _read(self, name: str) -> Value:
+        require(name in self._values, f"{name!r} is read before anything gives it a value")
+        return self._values[name]
+
+    def _node(self, operation: Operation) -> None:
+        origin = operation.origin
+        results: Sequence[Value] | None = None
+        try:
+            with current().at(origin), np.errstate(all="ignore"):
+                results = self._lower(operation)
+        except Unsupported as error:
+            self._refusals[origin] = "; ".join(error.reasons)
+        except NotStatic as request:
+            request.origin = request.origin or origin
+            if not self._refusals:
+                raise
+        except (InvalidModel, ArithmeticError, LookupError, ValueError) as error:
+            # The last three come from operands that break a rule which no lowering checks.
+            # After a refusal, the stand-ins below may be what is at fault.
+            if isinstance(error, _NodeError):
+                raise
+            if not self._refusals:
+                kind = "" if isinstance(error, InvalidModel) else "inconsistent operands: "
+                raise _NodeError(f"{origin}: {kind}{error}") from error
+        if results is None:  # go on with stand-ins, to find the other nodes at fault
+            results = [_stand_in(tensor.type) for tensor in operation.outputs]
+        for tensor, result in zip(operation.outputs, results, strict=True):
+            self._define(tensor.name, result)
+
+    def _lower(self, operation: Operation) -> Sequence[Value]:
+        if operation.name not in LOWERINGS:
+            raise Unsupported(f"the operator {operation.name} is not implemented")
+        types = tuple(tensor.type for tensor in operation.outputs)
+        if foreign := [type.element for type in types if type.element not in DTYPES]:
+            raise Unsupported(f"tensors of {foreign[0]} are not supported")
+        inputs = [
+            self._read(source) if isinstance(source, str) else build.constant(source)
+            for source in operation.inputs
+        ]
+        node = Node(operation.name, types, operation.blocks, self)
+        results = LOWERINGS[operation.name].apply(node, inputs, operation.attributes)
+        for result, type in zip(results, types, strict=True):
+            _check(result, type, "its result")
+        return results
+
+
+def _check(value: Value, declared: Type, what: str) -> None:
+    """A symbolic size is let pass: only a run can tell it."""
+    fits = declared.shape is None or (
+        value.rank == len(declared.shape)
+        and all(
+            wanted in (None, size) or not isinstance(size, int)
+            for size, wanted in zip(value.shape, declared.shape, strict=True)
+        )
+    )
+    if not fits or value.dtype != declared.dtype:
+        raise InvalidModel(f"{what} is {value.type}, but is declared as {declared}")
+
+
+def _stand_in(type: Type) -> Value:
+    shape = tuple(1 if size is None else size for size in type.shape or ())
+    return current().input(TensorType(DTYPES.get(type.element, f32), shape))
