@@ -160,6 +160,9 @@ def test_bench_and_its_profile(cli):
     [dense] = [k for k in report["kernels"] if k["gflops"] and "logits" in " ".join(k["nodes"])]
     assert dense["multiply_adds"] == 3 * 512 * 10
     assert dense["gflops"] == pytest.approx(2e-9 * dense["multiply_adds"] / dense["seconds"])
+    assert dense["bytes"] >= (3 + 10) * 512 * 4
+    assert dense["least_seconds"] > 0
+    assert dense["bound"] in ("arithmetic", "memory")
     text = cli("bench", MODEL, SEVEN, "--seconds", 0, "--profile").stdout
     assert all(word in text for word in ("5 runs", "p50", "p99", "max", "GFLOP/s", "sums2"))
 

@@ -18,6 +18,8 @@ from nnkiln.cli.inputs import read_inputs
 from nnkiln.cli.inputs.hints import Hints, hint_flags
 from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.loading import internals
+from nnkiln.loading.ceilings import Ceilings
+from nnkiln.loading.options import thread_count
 from nnkiln.runtime.arguments import Array, bind_dims
 from nnkiln.runtime.executable import Executable
 
@@ -77,7 +79,9 @@ def bench(
         "max_seconds": longest,
     }
     if profile:
-        report["kernels"] = _profile(executable, call, arrays, min(len(times), _PROFILED_RUNS))
+        threads = thread_count(options["threads"])
+        runs = min(len(times), _PROFILED_RUNS)
+        report["kernels"] = _profile(executable, call, arrays, runs, threads)
     if as_json:
         print_json(report)
     else:
@@ -135,26 +139,40 @@ def _time(call: Callable[[], object], seconds: float, runs: int | None) -> list[
 
 
 def _profile(
-    executable: Executable, call: Callable[[], object], arrays: Sequence[Array], runs: int
+    executable: Executable,
+    call: Callable[[], object],
+    arrays: Sequence[Array],
+    runs: int,
+    threads: int,
 ) -> list[dict[str, Any]]:
     """Each kernel's median time. Timing slows a run a little, so these runs are separate."""
     program = executable.program
     medians = np.median([executable.time_kernels(call) for _ in range(runs)], axis=0).tolist()
     sizes = bind_dims(program.inputs, [array.shape for array in arrays])
+    ceilings = Ceilings(program.target)
     kernels = []
     for kernel, seconds in zip(program.kernels, medians, strict=True):
-        size = dims.substitute(kernel.multiply_adds, sizes)
-        count = size if isinstance(size, int) else None  # it may be decided in mid-run
+        count, size = (_known(amount, sizes) for amount in (kernel.multiply_adds, kernel.bytes))
+        least, bound = ceilings.least_seconds(count or 0, kernel.factors, size or 0)
         kernels.append(
             {
                 "name": kernel.name,
                 "seconds": seconds,
                 "multiply_adds": count,
                 "gflops": 2e-9 * count / seconds if count and seconds else None,
+                "bytes": size,
+                "least_seconds": least / threads,
+                "bound": bound,
                 "nodes": kernel.origins,
             }
         )
     return kernels
+
+
+def _known(amount: dims.Size, sizes: Mapping[str, int]) -> int | None:
+    """None for an amount that is decided in mid-run."""
+    size = dims.substitute(amount, sizes)
+    return size if isinstance(size, int) else None
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -173,13 +191,16 @@ def _show(report: dict[str, Any]) -> None:
             f"{kernel['seconds'] * 1e6:,.1f}",
             f"{kernel['seconds'] / (total or 1):.1%}",
             f"{kernel['gflops']:.1f}" if kernel["gflops"] else "",
+            f"{kernel['least_seconds'] / (kernel['seconds'] or 1):.0%}",
+            kernel["bound"],
             _listed(kernel["nodes"]),
         ]
         for step, kernel in enumerate(report["kernels"])
     ]
-    rows.append(["", "total", f"{total * 1e6:,.1f}"])
+    least = sum(kernel["least_seconds"] for kernel in report["kernels"])
+    rows.append(["", "total", f"{total * 1e6:,.1f}", "", "", f"{least / (total or 1):.0%}"])
     say()
-    print_table([">step", "kernel", ">us", ">share", ">GFLOP/s", "nodes"], rows)
+    print_table([">step", "kernel", ">us", ">share", ">GFLOP/s", ">of ceiling", "", "nodes"], rows)
 
 
 def _listed(nodes: Sequence[str]) -> str:

@@ -48,9 +48,12 @@ class Assembly:
         self._views = views
         k = Kernel(self.module.target, self)
         write_kernel(k, group)
-        arguments = (views[a] if isinstance(a, Value) else constant_view(a) for a in k.arguments)
+        arguments = [views[a] if isinstance(a, Value) else constant_view(a) for a in k.arguments]
         origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
-        self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds))
+        multiplied = group.anchor.inputs[:2] if group.anchor and k.multiply_adds != 0 else ()
+        factors = tuple(value.dtype.name for value in multiplied)
+        touched = sum((view.bytes_touched for view in arguments), 0)
+        self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds, factors, touched))
         function = self.module.share(k.name, k)
         return Launch(function, tuple(arguments), k.tasks, k.work, len(self.kernels) - 1)
 

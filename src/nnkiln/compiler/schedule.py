@@ -105,7 +105,7 @@ class Scheduler:
                 self._homes[points] = self._skewed_view(points.type)
             elif isinstance(node.op, ops.Pad | ops.Concat):
                 whole = self._homes.setdefault(node.output, self.new_view(node.output.type))
-                if whole.buffer.kind != "block":
+                if whole.buffer.kind != "block" and not node.op.dims_used():
                     for value, part in _parts(node, whole):
                         if self.known.issuperset(dims.dims_in([part.offset, *part.shape])):
                             self._homes.setdefault(value, part)
@@ -148,10 +148,10 @@ class Scheduler:
                 self.views[node.output] = replace(sources[0], strides=())
             case ops.Pad() | ops.Concat() as op:
                 whole = self._place(node.output)
-                for value, part in _parts(node, whole):
-                    self.copy(self.views[value], part)
                 if isinstance(op, ops.Pad):
                     self._fill_border(op, whole, node.inputs[0].shape)
+                for value, part in _parts(node, whole):
+                    self.copy(self.views[value], part)
             case ops.Scatter():
                 self.copy(sources[0], self._homes.setdefault(node.output, self._place(node.output)))
                 self._launch(group)
@@ -179,6 +179,9 @@ class Scheduler:
     def _fill_border(self, op: ops.Pad, whole: View, inner: Shape) -> None:
         """One fill for each side of each axis, or one for both sides where they are alike."""
         fill = constant_view(np.array(op.fill, whole.dtype))
+        if op.dims_used():  # every side may have a border, and one fill is far less code
+            self.copy(replace(fill, shape=whole.shape, strides=(0,) * len(inner)), whole)
+            return
         for axis, (before, after) in enumerate(zip(op.before, op.after, strict=True)):
             corner = (*op.before[:axis], *(0,) * (len(inner) - axis))
             far_side = (before + inner[axis]) * whole.strides[axis]

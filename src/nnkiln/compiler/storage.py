@@ -44,6 +44,11 @@ class View:
     def type(self) -> TensorType:
         return TensorType(self.dtype, self.shape)
 
+    @property
+    def bytes_touched(self) -> Size:
+        """Windows overlap and broadcasts repeat, but no view reaches more than its buffer."""
+        return dims.minimum(bytes_of(self.type), self.buffer.bytes)
+
     def part(self, starts: Shape, shape: Shape) -> View:
         skipped = (start * stride for start, stride in zip(starts, self.strides, strict=True))
         return replace(self, shape=shape, offset=sum(skipped, self.offset))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -132,7 +133,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The nodes that `outputs` depend on.
+    """The nodes that `outputs` and `conditions` depend on.
 
     `definers` are the nodes that give a dimension its value in mid-run; a node that mentions such
     a dimension runs after its definer. `conditions` hold for every valid run.
@@ -148,7 +149,9 @@ class Graph:
         """The live nodes, each after all that it needs."""
         order: list[Node] = []
         seen: set[Node] = set()
-        roots = (value.node for value in self.outputs if value.node)
+        checked = dims.dims_in(condition.slack for condition in self.conditions)
+        definers = (self.definers[dim] for dim in checked if dim in self.definers)
+        roots = itertools.chain((value.node for value in self.outputs if value.node), definers)
         stack: list[tuple[Node | None, Iterator[Node]]] = [(None, roots)]
         while stack:
             node, pending = stack[-1]

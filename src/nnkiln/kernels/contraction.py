@@ -70,10 +70,11 @@ class _Contraction:
 
         contiguous = self.packed and self.run.strides[X] == 1
         dot = find_dot(k.target, x.dtype, weights.dtype) if contiguous else None
+        panels = weights.produced_by(ops.Packed)
+        assert not panels or panels[1][0].shape[-1] == (dot.depth if dot else 1), "wrong packing"
         self.multiplier = Multiplier(k, bias.dtype, dot)
         self.lanes = self.multiplier.lanes
         vectors = dims.estimate(dims.ceil_div(self.columns.extent, self.lanes), TYPICAL_LENGTH)
-        panels = weights.produced_by(ops.Packed)
         width = dims.estimate(panels[1][0].shape[-2]) // self.lanes if panels else None
         spare = self.multiplier.spare_registers
         self.tile = choose_tile(self.line.extent, max(vectors, 1), spare, width)

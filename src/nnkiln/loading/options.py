@@ -19,18 +19,22 @@ from nnkiln.runtime.executable import RunOptions
 Shapes: TypeAlias = Mapping[str, Sequence[int | str | Dim | None]]
 
 
-def run_options(threads: int | str, denormals: str, loop_timeout: float) -> RunOptions:
+def thread_count(threads: int | str) -> int:
     if threads == "auto":
         threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     if not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= MAX_THREADS:
         raise InvalidInput(f'threads must be "auto" or from 1 to {MAX_THREADS}, not {threads!r}')
+    return int(threads)
+
+
+def run_options(threads: int | str, denormals: str, loop_timeout: float) -> RunOptions:
     if denormals not in ("flush", "keep"):
         raise InvalidInput(f'denormals must be "flush" or "keep", not {denormals!r}')
     if not isinstance(loop_timeout, int | float) or not loop_timeout > 0:
         raise InvalidInput(
             f"loop_timeout must be a positive number of seconds, not {loop_timeout!r}"
         )
-    return RunOptions(int(threads), denormals == "flush", loop_timeout)
+    return RunOptions(thread_count(threads), denormals == "flush", loop_timeout)
 
 
 def fixed_values(inputs: Sequence[Port], constants: Mapping[str, Any]) -> dict[str, Array]:

@@ -120,7 +120,7 @@ def _common_permutation(
 @rules.rule(ops.Elementwise)
 def sink_transpose_past_elementwise(op: ops.Elementwise, *inputs: Value) -> Value | None:
     perm = _common_permutation(inputs, op.infer(*(x.type for x in inputs)).shape)
-    if perm is None:
+    if perm is None or isinstance(op, ops.Copy):
         return None
     sources = (build.transpose(x, _inverse(perm)) for x in inputs)
     return build.transpose(current().add(op, *sources), perm)

@@ -14,11 +14,16 @@ from nnkiln.program.signature import Port
 
 @dataclass(frozen=True)
 class KernelInfo:
-    """One step of a program, for profiles. `origins` are the model's own nodes."""
+    """One step of a program, for profiles. `origins` are the model's own nodes.
+
+    `factors` names the two types that a product multiplies. `bytes` are those read or written.
+    """
 
     name: str
     origins: tuple[str, ...]
     multiply_adds: Size
+    factors: tuple[str, ...]
+    bytes: Size
 
 
 @dataclass(frozen=True)
