@@ -31,14 +31,15 @@ def rnn(d):
         "asymmetric_quantize_inputs": d.flag(),
     }
     if d.name != "RNN":
-        options["time_major"] = d.flag()
+        # LiteRT's hybrid bidirectional kernel crashes on some time-major inputs.
+        options["time_major"] = d.flag() and (d.kind, d.name[:2]) != ("hybrid", "BI")
     x, batch = _sequence(d, options.get("time_major"))
     units = d.integer(1, 20)
     inputs = [x, *_rnn_block(d, x, batch, units)]
     if not d.name.startswith("BI"):
         return node(d.name, inputs, same(x), "RNN" if d.name == "RNN" else "SequenceRNN", **options)
     inputs += [*_rnn_block(d, x, batch, units), None, None, None]
-    merge = d.flag() and d.kind != "hybrid"  # with which LiteRT reads outside its tensors
+    merge = d.flag()
     outputs = [same(x) for _ in range(2 - merge)]
     return node(d.name, inputs, outputs, "BidirectionalSequenceRNN", merge_outputs=merge, **options)
 

@@ -125,8 +125,10 @@ def mutate(model, draw):
             content = model.buffers[victim.buffer].data.view(np.int32).copy()
             content[draw.axis(content)] = number
             model.buffers[victim.buffer].data = content.view(np.uint8)
-        case _:
+        case 7 if draw.flag():
             op.inputs, op.outputs = draw.choice((op.inputs[:-1], op.outputs), (op.inputs, []))
+        case _:
+            mutate(model, draw)
 
 
 def test_mutated_operators():

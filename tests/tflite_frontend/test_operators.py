@@ -13,7 +13,14 @@ from tflite_frontend.writer import alone, write
 
 from nnkiln.frontends.tflite.lowerings import LOWERINGS
 
-SEEDS = range(20 if oracles.FULL else 1)
+SEEDS = range(20 if oracles.FULL else 2)
+
+KNOWN_DIFFERENCES = {
+    ("GELU-int16-litert-reference-gelu", 7): (
+        "LiteRT's table comes from the C library's erfcf, which is not correctly rounded; "
+        "with glibc's, one entry here is one step from ours"
+    ),
+}
 
 
 def check(case, seed):
@@ -41,10 +48,12 @@ def check(case, seed):
     oracles.assert_same(actual, expected)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_operator(case):
-    for seed in SEEDS:
-        check(case, seed)
+def test_operator(case, seed, request):
+    if reason := KNOWN_DIFFERENCES.get((str(case), seed)):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+    check(case, seed)
 
 
 def test_every_lowering_has_cases():

@@ -47,7 +47,10 @@ class Translator:
     def enter(self, entry: Signature, arguments: Sequence[Value]) -> Sequence[Value]:
         """Translates the whole model. Raises Unsupported with every node at fault."""
         given = dict(zip(entry.inputs.values(), arguments, strict=True))
-        results = self._run(entry.subgraph, given, list(entry.outputs.values()))
+        try:
+            results = self._run(entry.subgraph, given, list(entry.outputs.values()))
+        except _NodeError as error:
+            raise InvalidModel(*error.args) from error.__cause__
         if self._refusals:
             raise Unsupported(*(f"{node}: {reason}" for node, reason in self._refusals.items()))
         return results

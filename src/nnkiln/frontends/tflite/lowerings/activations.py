@@ -117,17 +117,17 @@ def logistic_or_tanh(op: Operation, x: Tensor) -> Value:
     require_same_type(x, op.output)
     name: tables.Sigmoidal = "tanh" if op.name == "TANH" else "logistic"
 
-    def function(real: Value) -> Value:
-        return build.apply("tanh" if name == "tanh" else "sigmoid", real)
-
     if x.is_float:
-        return function(x.value)
+        return build.apply("tanh" if name == "tanh" else "sigmoid", x.value)
     if x.dtype == i16:
         wide = build.cast(x.value, i32)
         return build.cast(tables.interpolated_sigmoidal(name, wide, x.scale), i16)
     if op.micro and x.dtype == i8:
         return tables.tabulated(lambda x: _sigmoidal_micro(name, x), x)
-    return tables.sampled(function, x, op.output)
+    if name == "tanh":
+        return tables.sampled(lambda real: build.apply("tanh", real), x, op.output)
+    # Rounded after each step, as the reference does; near a tie that shows.
+    return tables.sampled(lambda real: 1 / (1 + build.apply("exp", -real)), x, op.output)
 
 
 def _sigmoidal_micro(name: tables.Sigmoidal, x: Tensor) -> Value:
