@@ -196,11 +196,13 @@ class Hub(ctypes.Structure):
 
     A thread that waits for a word to change sleeps on the one of `conditions` that the word's
     address picks, and counts itself in `sleepers`. `may_spin` is 0 where there is only one CPU.
+    `caller_cpu` and `worker_cpu` are where a thread of each kind last began to wait.
     """
 
     _fields_ = words(
-        "may_spin", mutex=LINE_WORDS, sleepers=WAIT_BUCKETS, conditions=LINE_WORDS * WAIT_BUCKETS
-    )
+        "may_spin", "caller_cpu", "worker_cpu",
+        mutex=LINE_WORDS, sleepers=WAIT_BUCKETS, conditions=LINE_WORDS * WAIT_BUCKETS,
+    )  # fmt: skip
 
 
 class BurstRecord(ctypes.Structure):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Pointer, Value
 from nnkiln.compiler.native.library import Library, nanoseconds, succeeds
+from nnkiln.ir.types import i32, i64
 from nnkiln.program.abi import LINE_WORDS, WAIT_BUCKETS, Chain, Hub, Link
 
 library = Library()
@@ -27,9 +28,12 @@ def locked(f: Function, hub: Value) -> Iterator[None]:
     f.call("pthread_mutex_unlock", f.record(hub, Hub).at("mutex"))
 
 
-def spin(f: Function, hub: Value, until: Callable[[], Value]) -> None:
-    """Waits a short while, awake, for a condition."""
-    with f.when(f.record(hub, Hub)["may_spin"].differs(0)):
+def spin(f: Function, address: Value, until: Callable[[], Value], *, is_worker: bool) -> None:
+    """Waits a short while, awake, unless the thread that it waits for seems to need this CPU."""
+    hub = f.record(address, Hub)
+    mine, other = ("worker_cpu", "caller_cpu") if is_worker else ("caller_cpu", "worker_cpu")
+    cpu = hub[mine] = f.call("sched_getcpu", result=i32).cast(i64)
+    with f.when(cpu.differs(hub[other])):
         deadline = nanoseconds(f) + SPIN_NANOSECONDS
         with f.forever() as leave_if:
             leave_if(until())
@@ -91,7 +95,7 @@ def await_change(f: Function, hub: Value, word: Value, seen: Value, patience: Va
     """Gives the word once it differs from `seen`, or after `patience` nanoseconds."""
     value = f.pointer(word)
     deadline = nanoseconds(f) + patience
-    spin(f, hub, lambda: value.atomic_load().differs(seen))
+    spin(f, hub, lambda: value.atomic_load().differs(seen), is_worker=False)
     with f.when(value.atomic_load().equals(seen)):
         sleepers, condition = _bucket(f, hub, word)
         mutex, moment = f.record(hub, Hub).at("mutex"), f.local(2)

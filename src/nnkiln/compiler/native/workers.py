@@ -20,7 +20,7 @@ def crew_next(f: Function, address: Value) -> None:
     with f.when(crew["tasks"].equals(0) & crew["spinners"].equals(0)):
         crew["spinners"] = 1
         f.call("pthread_mutex_unlock", mutex)
-        spin(f, crew["hub"], lambda: crew.at("queued").atomic_load() > 0)
+        spin(f, crew["hub"], lambda: crew.at("queued").atomic_load() > 0, is_worker=True)
         f.call("hub_lock", crew["hub"])
         crew["spinners"] = 0
     with f.forever() as leave_if:
