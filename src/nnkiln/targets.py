@@ -1,4 +1,7 @@
-"""Descriptions of the CPUs that code is generated for. A new CPU is one entry in `TARGETS`."""
+"""Descriptions of the CPUs that code is generated for.
+
+A new CPU is one entry: in `TARGETS` if Python runs on it, and else in `DEVICES`.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,10 @@ class Dot:
 
     An intrinsic that `accumulates` takes the running sums first. Without an intrinsic, the
     products are spelled out and LLVM picks the instructions.
+
+    A `scalar` one has a single sum, in a general register. `modes` are constants that its
+    intrinsic takes before all else. With `unpack`, the intrinsic multiplies pairs of 16-bit halves,
+    takes the sum last, and runs twice: `unpack` widens the even bytes of a word, then the odd.
     """
 
     activations: str
@@ -22,6 +29,9 @@ class Dot:
     depth: int
     intrinsic: str | None = None
     accumulates: bool = True
+    scalar: bool = False
+    modes: tuple[int, ...] = ()
+    unpack: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,14 @@ class Target:
 
     `wide_dot` takes 16-bit operands; `narrow_dot`, if there is one, takes 8-bit operands.
     `needs` are the flags in /proc/cpuinfo of a machine that can run the code.
+
+    `vector_bytes` is 0 where there are no vectors, and `scalar_types` are the element types that
+    vectors cannot hold. `registers` are those that a tile of sums and its operands may fill.
+    `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
+    With `aligned_elements`, every element lies at a multiple of its size.
+
+    A `compact` target counts bytes before cycles: one thread, no unrolling, no Winograd, no
+    prefetching, and weights and activations stay as narrow as they came.
     """
 
     name: str
@@ -44,6 +62,12 @@ class Target:
     vector_register_class: str = "x"
     has_fma: bool = True
     has_rounding: bool = True
+    word_bytes: int = 8
+    abi: str = ""
+    scalar_types: tuple[str, ...] = ()
+    narrows_in_pairs: bool = True
+    aligned_elements: bool = False
+    compact: bool = False
 
     @property
     def architecture(self) -> str:
@@ -52,6 +76,11 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
+
+    @property
+    def is_bare_metal(self) -> bool:
+        """Whether programs are linked to fixed addresses, with no loader to move them."""
+        return not {"none", "elf"}.isdisjoint(self.triple.split("-"))
 
 
 def _pmaddwd(intrinsic: str) -> Dot:
@@ -139,6 +168,90 @@ TARGETS = {
         _with_vnni(_X86_64_V4, "x86-64-v4-vnni", "+avx512vnni", "avx512_vnni"),
         _AARCH64,
         _AARCH64_DOTPROD,
+    )
+}
+
+# What any CPU can do. The other small ones add to it.
+SCALAR = Target(
+    name="scalar",
+    triple="",
+    cpu="",
+    features="",
+    needs="",
+    vector_bytes=0,
+    registers=8,
+    wide_dot=Dot("int16", "int16", 1),
+    has_fma=False,
+    has_rounding=False,
+    word_bytes=4,
+    narrows_in_pairs=False,
+    aligned_elements=True,
+    compact=True,
+)
+_WIDE_TYPES = ("int64", "uint64", "float64")
+_CORTEX_M4 = replace(
+    SCALAR,
+    name="cortex-m4",
+    triple="thumbv7em-none-eabihf",
+    cpu="cortex-m4",
+    registers=7,
+    narrow_dot=Dot("int8", "int8", 4, "llvm.arm.smlad", scalar=True, unpack="llvm.arm.sxtb16"),
+    has_fma=True,
+)
+_CORTEX_M55 = replace(
+    _CORTEX_M4,
+    name="cortex-m55",
+    triple="thumbv8.1m.main-none-eabihf",
+    cpu="cortex-m55",
+    vector_bytes=16,
+    vector_register_class="w",
+    scalar_types=_WIDE_TYPES,
+    narrow_dot=Dot("int8", "int8", 16, "llvm.arm.mve.vmldava.v16i8", scalar=True, modes=(0, 0, 0)),
+)
+_RV32IMC = replace(
+    SCALAR,
+    name="rv32imc",
+    triple="riscv32-unknown-elf",
+    cpu="generic-rv32",
+    features="+m,+c",
+    abi="ilp32",
+    registers=13,
+)
+_RV32_ZVE32X = replace(
+    _RV32IMC,
+    name="rv32-zve32x",
+    features="+m,+f,+zve32x,+zvl512b",
+    vector_bytes=64,
+    vector_register_class="^vr",
+    scalar_types=(*_WIDE_TYPES, "float16", "float32"),
+)
+_RV64GCV = replace(
+    SCALAR,
+    name="rv64gcv",
+    triple="riscv64-unknown-linux-gnu",
+    cpu="generic-rv64",
+    features="+m,+a,+f,+d,+c,+v",
+    abi="lp64d",
+    word_bytes=8,
+    # Pairs of the shortest registers that the extension allows.
+    vector_bytes=32,
+    registers=15,
+    vector_register_class="^vr",
+    has_fma=True,
+    compact=False,
+)
+
+# Code for these is only ever exported.
+DEVICES = {
+    target.name: target
+    for target in (
+        replace(_AARCH64, name="cortex-a53", cpu="cortex-a53"),
+        replace(_AARCH64_DOTPROD, name="cortex-a76", cpu="cortex-a76"),
+        _CORTEX_M4,
+        _CORTEX_M55,
+        _RV32IMC,
+        _RV32_ZVE32X,
+        _RV64GCV,
     )
 }
 

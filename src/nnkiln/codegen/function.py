@@ -52,7 +52,7 @@ class Record:
 
 
 class Function:
-    """A function being written. Addresses pass as int64 words."""
+    """A function being written. Addresses pass as `word`s, which is also the default type."""
 
     def __init__(
         self, target: Target, parameters: Sequence[DType], result: DType | None = None
@@ -60,34 +60,45 @@ class Function:
         self.target = target
         self.result = result
         self.code = llvm.Emitter(target, parameters)
+        self.word = self.code.word
         self.parameters = [Value(self.code, register) for register in self.code.parameters]
 
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
-        return self.target.vector_bytes // dtype.itemsize
+        if dtype.name in self.target.scalar_types:
+            return 1
+        return max(self.target.vector_bytes // dtype.itemsize, 1)
 
-    def constant(self, number: Any, dtype: DType = i64, lanes: int = 1) -> Value:
-        return Value(self.code, llvm.constant(number, dtype, lanes))
+    def _or_word(self, dtype: DType | None) -> DType:
+        return self.word if dtype is None else dtype
 
-    def value(self, number: Number, dtype: DType = i64) -> Value:
+    def constant(self, number: Any, dtype: DType | None = None, lanes: int = 1) -> Value:
+        return Value(self.code, llvm.constant(number, self._or_word(dtype), lanes))
+
+    def value(self, number: Number, dtype: DType | None = None) -> Value:
         return number if isinstance(number, Value) else self.constant(number, dtype)
 
     def variable(self, initial: Number) -> Variable:
         return Variable(self.value(initial))
 
-    def pointer(self, address: Value, dtype: DType = i64) -> Pointer:
-        return Pointer(self.code, self.code.to_address(address.register), dtype)
+    def pointer(self, address: Value, dtype: DType | None = None) -> Pointer:
+        return Pointer(self.code, self.code.to_address(address.register), self._or_word(dtype))
 
     def record(self, address: Value, layout: type[ctypes.Structure]) -> Record:
         return Record(self.pointer(address), layout)
 
-    def local(self, count: int, dtype: DType = i64) -> Pointer:
+    def local(self, count: int, dtype: DType | None = None) -> Pointer:
         """An array on the stack."""
+        dtype = self._or_word(dtype)
         return Pointer(self.code, self.code.stack(max(count, 1) * dtype.itemsize), dtype)
 
     def table(self, content: Array) -> Pointer:
         """A small read-only array, stored with the code."""
         return Pointer(self.code, self.code.table(content.tobytes()), content.dtype)
+
+    def data(self, name: str) -> Pointer:
+        """The bytes that `Module.reserve` named."""
+        return Pointer(self.code, f"@{name}", u8)
 
     # Control
 
@@ -158,9 +169,11 @@ class Function:
 
     # Calls
 
-    def call(self, callee: str | Value, *arguments: Index | Pointer, result: DType = i64) -> Value:
+    def call(
+        self, callee: str | Value, *arguments: Index | Pointer, result: DType | None = None
+    ) -> Value:
         """Calls a function of this module, an imported one, or an address."""
-        register = self._call(callee, arguments, result)
+        register = self._call(callee, arguments, self._or_word(result))
         assert register is not None
         return Value(self.code, register)
 
@@ -192,11 +205,21 @@ class Function:
             for phase in range(dot.depth):
                 sums = sums + products.shuffle(range(phase, products.lanes, dot.depth))
             return sums
+        if dot.unpack is not None:
+            words = activations.bitcast(i32), weights.bitcast(i32)
+            for even in (words, [word.builtin("fshr", word, 8) for word in words]):
+                halves = [self._intrinsic(dot.unpack, 1, word) for word in even]
+                sums = self._intrinsic(dot.intrinsic, 1, *halves, sums)
+            return sums
+        modes = [self.constant(mode, i32) for mode in dot.modes]
         operands = [sums, activations, weights][0 if dot.accumulates else 1 :]
-        registers = [operand.register for operand in operands]
-        result = Value(self.code, self.code.intrinsic(dot.intrinsic, i32, sums.lanes, registers))
+        result = self._intrinsic(dot.intrinsic, sums.lanes, *modes, *operands)
         # Left to itself, LLVM reorders a chain of these additions and runs out of registers.
         return result if dot.accumulates else (sums + result).opaque()
+
+    def _intrinsic(self, name: str, lanes: int, *operands: Value) -> Value:
+        registers = [operand.register for operand in operands]
+        return Value(self.code, self.code.intrinsic(name, i32, lanes, registers))
 
     def pause(self) -> None:
         self.code.pause()

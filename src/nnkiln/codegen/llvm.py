@@ -92,11 +92,17 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> Register:
     return Register(dtype, lanes, text)
 
 
+def word_type(target: Target) -> DType:
+    """The type of addresses and indices."""
+    return np.dtype(f"i{target.word_bytes}")
+
+
 class Emitter:
     """One function's instructions. Addresses are untyped; `offset` counts in bytes."""
 
     def __init__(self, target: Target, parameters: Sequence[DType]) -> None:
         self.target = target
+        self.word = word_type(target)
         self.parameters = [Register(dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self._stack: list[str] = []
@@ -104,12 +110,13 @@ class Emitter:
         self._computed: ChainMap[str, str] = ChainMap()
         self._names = 0
 
-    def text(self, name: str, result: DType | None) -> str:
+    def text(self, name: str, result: DType | None) -> tuple[str, str]:
+        """The signature and the body."""
         signature = f"@{name}({', '.join(map(str, self.parameters))})"
         returns = "void" if result is None else _type(result, 1)
         body = "\n".join([*self._stack, *self._lines])
         end = "ret void" if result is None else "unreachable"
-        return f"define hidden {returns} {signature} nounwind {{\n{body}\n{end}\n}}"
+        return f"{returns} {signature}", f"{{\n{body}\n{end}\n}}"
 
     def _name(self) -> str:
         self._names += 1
@@ -203,7 +210,7 @@ class Emitter:
 
     def stack(self, size: int) -> str:
         name = self._name()
-        self._stack.append(f"{name} = alloca [{size} x i8], align 16")
+        self._stack.append(f"{name} = alloca [{size} x i8], align {2 * self.word.itemsize}")
         return name
 
     def slot(self, dtype: DType, lanes: int) -> str:
@@ -228,20 +235,27 @@ class Emitter:
         return self._pure(f"inttoptr {word} to ptr")
 
     def to_word(self, address: str) -> Register:
-        return Register(i64, 1, self._pure(f"ptrtoint ptr {address} to i64"))
+        return Register(
+            self.word, 1, self._pure(f"ptrtoint ptr {address} to {_type(self.word, 1)}")
+        )
+
+    def _place(self, address: str, dtype: DType) -> str:
+        return f"ptr {address}, align {dtype.itemsize if self.target.aligned_elements else 1}"
 
     def load(self, address: str, dtype: DType, lanes: int, mask: Register | None) -> Register:
         """Lanes that are masked off are zero, and their memory is not touched."""
         type = _type(dtype, lanes)
         if mask is None:
-            return Register(dtype, lanes, self._effect(f"load {type}, ptr {address}, align 1"))
+            return Register(
+                dtype, lanes, self._effect(f"load {type}, {self._place(address, dtype)}")
+            )
         operands = [("ptr", address), (mask.type, mask.name), (type, "zeroinitializer")]
         call = self._call(f"llvm.masked.load.{_suffix(dtype, lanes)}.p0", type, operands)
         return Register(dtype, lanes, self._effect(call))
 
     def store(self, address: str, x: Register, mask: Register | None) -> None:
         if mask is None:
-            self._lines.append(f"store {x}, ptr {address}, align 1")
+            self._lines.append(f"store {x}, {self._place(address, x.dtype)}")
             return
         operands = [(x.type, x.name), ("ptr", address), (mask.type, mask.name)]
         name = f"llvm.masked.store.{_suffix(x.dtype, x.lanes)}.p0"

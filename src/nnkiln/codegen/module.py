@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,9 +26,9 @@ binding.initialize_all_asmprinters()
 class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._definitions: dict[str, str] = {}
+        self._definitions: dict[str, tuple[str, str]] = {}
         self._declarations: dict[str, str] = {}
-        self._by_body: dict[str, str] = {}
+        self._by_body: dict[tuple[str, str], str] = {}
 
     def define(self, name: str, function: Function) -> str:
         self._definitions[name] = function.code.text(name, function.result)
@@ -42,38 +42,66 @@ class Module:
             self._by_body[body] = self.define(f"{stem}_{len(self._by_body)}", function)
         return self._by_body[body]
 
-    def text(self) -> str:
+    def reserve(self, name: str, size: int, section: str, alignment: int) -> None:
+        """Read-only bytes in a section of their own, to be filled in once the object exists."""
+        self._declarations[name] = (
+            f"@{name} = internal externally_initialized constant [{size} x i8] zeroinitializer, "
+            f'section "{section}", align {alignment}'
+        )
+
+    def text(self, public: Collection[str] | None = None, attributes: str = "") -> str:
+        """With `public`, a linker sees only those functions. `attributes` go on every function."""
+
+        def definition(name: str, signature: str, body: str) -> str:
+            linkage = "hidden" if public is None else "dso_local" if name in public else "internal"
+            return f"define {linkage} {signature} nounwind {attributes}{body}"
+
         imports = (t for name, t in self._declarations.items() if name not in self._definitions)
         header = f'target triple = "{self.target.triple}"'
-        return "\n".join([header, *imports, *self._definitions.values()])
+        return "\n".join(
+            [header, *imports, *(definition(n, *d) for n, d in self._definitions.items())]
+        )
 
     def object_code(self) -> bytes:
-        """A position-independent ELF object."""
-        with self._prepared() as (machine, module):
-            return bytes(machine.emit_object(module))
+        return object_code(self.text(), self.target)
 
     def assembly(self) -> str:
-        with self._prepared() as (machine, module):
-            return str(machine.emit_assembly(module))
+        return assembly(self.text(), self.target)
 
-    @contextmanager
-    def _prepared(self) -> Iterator[tuple[Any, Any]]:
-        """Kernels are already vectorised and unrolled, so variables are all there is to promote."""
-        target = self.target
-        text = self.text()
-        with (
-            _llvm_lock,
-            binding.create_context() as context,
-            binding.parse_assembly(text, context) as module,
-            binding.Target.from_triple(target.triple).create_target_machine(
-                target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-            ) as machine,
-            binding.create_pipeline_tuning_options(speed_level=0) as options,
-            binding.create_pass_builder(machine, options) as passes,
-            binding.create_new_module_pass_manager() as manager,
-        ):
-            module.data_layout = str(machine.target_data)
-            module.verify()  # LLVM would end the process on what this reports
-            manager.add_sroa_pass()
-            manager.run(module, passes)
-            yield machine, module
+
+def object_code(text: str, target: Target) -> bytes:
+    """An object file, which is position-independent unless it is for bare metal."""
+    with _prepared(text, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _prepared(text, target) as (machine, module):
+        machine.set_asm_verbosity(True)
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    """Kernels are already vectorised and unrolled, so variables are all there is to promote."""
+    with (
+        _llvm_lock,
+        binding.create_context() as context,
+        binding.parse_assembly(text, context) as module,
+        binding.Target.from_triple(target.triple).create_target_machine(
+            target.cpu,
+            target.features,
+            opt=2,
+            reloc="static" if target.is_bare_metal else "pic",
+            codemodel="small",
+            abiname=target.abi,
+        ) as machine,
+        binding.create_pipeline_tuning_options(speed_level=0) as options,
+        binding.create_pass_builder(machine, options) as passes,
+        binding.create_new_module_pass_manager() as manager,
+    ):
+        module.data_layout = str(machine.target_data)
+        module.verify()  # LLVM would end the process on what this reports
+        manager.add_sroa_pass()
+        manager.run(module, passes)
+        yield machine, module

@@ -1,6 +1,7 @@
 """Run-time values of the kernel language: scalars, vectors, pointers and variables.
 
-Python numbers mix freely with values and take their type; scalars mix with vectors.
+Python numbers mix freely with values and take their type; scalars mix with vectors. An index is
+as wide as the target's addresses, and is converted where it meets int64 data.
 """
 
 from __future__ import annotations
@@ -87,8 +88,13 @@ class Value:
     def aligned(self, *others: Number) -> list[Value]:
         """This and `others`, all as values of one width."""
         lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Value))])
-        first = self.splat(lanes)
-        return [first, *(x.splat(lanes) if isinstance(x, Value) else first.like(x) for x in others)]
+        wide = any(isinstance(x, Value) and x.dtype == i64 for x in (self, *others))
+
+        def spread(x: Value) -> Value:
+            return (_index_as(x, i64) if wide else x).splat(lanes)
+
+        first = spread(self)
+        return [first, *(spread(x) if isinstance(x, Value) else first.like(x) for x in others)]
 
     def builtin(self, function: str, *others: Number) -> Value:
         return self._new(self.code.builtin(function, *(x.register for x in self.aligned(*others))))
@@ -96,7 +102,7 @@ class Value:
     def select(self, chosen: Number, other: Number) -> Value:
         """`chosen` where this holds. Two Python numbers make an index."""
         typed = next((x for x in (chosen, other) if isinstance(x, Value)), None)
-        typed = self._new(llvm.constant(0, i64)) if typed is None else typed
+        typed = self._new(llvm.constant(0, self.code.word)) if typed is None else typed
         _, a, b, _ = typed.aligned(chosen, other, self)
         return self._new(self.code.select(self.register, a.register, b.register))
 
@@ -164,6 +170,11 @@ class Value:
         return combine(*halves).across(combine)
 
 
+def _index_as(x: Value, dtype: DType) -> Value:
+    """Converts between the target's word and int64, and leaves any other type alone."""
+    return x.cast(dtype) if {x.dtype, dtype} == {x.code.word, i64} else x
+
+
 def join(parts: Sequence[Value]) -> Value:
     """One vector with the lanes of all `parts`, which have one width."""
     if len(parts) == 1:
@@ -204,7 +215,10 @@ class Pointer:
         distance = elements * self.dtype.itemsize
         if distance == 0:
             return self
-        word = distance.register if isinstance(distance, Value) else llvm.constant(distance, i64)
+        if isinstance(distance, Value):
+            word = _index_as(distance, self.code.word).register
+        else:
+            word = llvm.constant(distance, self.code.word)
         return Pointer(self.code, self.code.offset(self.name, word), self.dtype)
 
     def __getitem__(self, index: Index) -> Value:
@@ -233,6 +247,7 @@ class Pointer:
 
     def store(self, value: Value, active: Index | None = None) -> None:
         """Writes only the first `active` lanes."""
+        value = _index_as(value, self.dtype)
         assert value.dtype == self.dtype, (value.dtype, self.dtype)
         value = value.cast(u8) if self.dtype == boolean else value
         value = value.resized(active) if isinstance(active, int) else value
@@ -286,5 +301,6 @@ class Variable:
     def value(self, new: Number) -> None:
         if not isinstance(new, Value):
             new = Value(self._code, llvm.constant(new, self._dtype, self._lanes))
+        new = _index_as(new, self._dtype)
         assert (new.dtype, new.lanes) == (self._dtype, self._lanes)
         self._code.store(self._slot, new.register, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.function import Function
+from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.compiler.assembly import Assembly
 from nnkiln.compiler.steps import Branch, Check, Launch, ReadDim, Repeat, Reserve, SetDims, Step
@@ -32,11 +34,12 @@ class _Writer:
 
     def __init__(self, assembly: Assembly, parameters: int, frame: int) -> None:
         self.assembly = assembly
-        self.f = Function(assembly.module.target, [i64] * parameters, i64)
-        self.frame = self.f.pointer(self.f.parameters[frame])
+        target = assembly.module.target
+        self.f = Function(target, [word_type(target)] * parameters, word_type(target))
+        self.frame = self.f.pointer(self.f.parameters[frame], i64)
 
     def size(self, size: Size) -> Value:
-        return self.f.value(size_in_frame(size, self.frame, self.assembly))
+        return self.f.value(size_in_frame(size, self.frame, self.assembly), i64)
 
     def give_if(self, condition: Value, result: Index) -> None:
         with self.f.when(condition):
@@ -125,7 +128,7 @@ def write_shapes(assembly: Assembly, outputs: Sequence[Port]) -> None:
 
 def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buffer]) -> None:
     """`late` gives the block of each tensor whose address the run must store."""
-    writer = _StepWriter(assembly)
+    writer = _HostedWriter(assembly)
     writer.steps(steps[len(list(leading_checks(steps))) :])
     for index, buffer in late.items():
         writer.tensors[index] = writer.start(buffer).address
@@ -133,17 +136,32 @@ def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buff
     assembly.module.define("run", writer.f)
 
 
-class _StepWriter(_Writer):
-    """Writes steps into a function with the parameters of `run`."""
+class StepWriter(_Writer, ABC):
+    """Writes steps into a function that returns 0 or a failure code.
+
+    It takes the tensors, the weights, the state, the workspace, the frame, and one word more that
+    is the subclass's own.
+    """
 
     def __init__(self, assembly: Assembly) -> None:
         super().__init__(assembly, 6, frame=4)
         f = self.f
         self.tensors = f.pointer(f.parameters[0])
         self.bases = dict(zip(("weights", "state", "workspace"), f.parameters[1:4], strict=True))
-        self.host = f.record(f.parameters[5], Host)
         self.arguments = f.local(0)
         self.room = 0
+
+    @abstractmethod
+    def call_kernel(self, step: Launch) -> None:
+        """Does all of the step's tasks, once `arguments` is filled in."""
+
+    @abstractmethod
+    def reserve(self, buffer: Buffer) -> Value:
+        """Grows a block. Gives its address, or 0."""
+
+    @abstractmethod
+    def expired(self, step: Repeat, count: Value) -> Value:
+        """Whether the loop may not begin another iteration."""
 
     def start(self, buffer: Buffer) -> Pointer:
         f = self.f
@@ -167,18 +185,18 @@ class _StepWriter(_Writer):
                 self._step(step)
             return
         for start in range(0, len(steps), STEPS_PER_FUNCTION):
-            part = _StepWriter(self.assembly)
+            part = type(self)(self.assembly)
             part.steps(steps[start : start + STEPS_PER_FUNCTION])
             part.f.give(0)
             status = self.f.call(self.assembly.module.share("steps", part.f), *self.f.parameters)
             self.give_if(status.differs(0), status)
 
     def _stop_if_failed(self) -> None:
-        status = self.frame[FRAME_STATUS]
+        status = self.frame[FRAME_STATUS].cast(self.f.word)
         self.give_if(status.differs(0), status)
 
     def _step(self, step: Step) -> None:
-        f, host, slot = self.f, self.host, self.assembly.slot
+        f, slot = self.f, self.assembly.slot
         match step:
             case Launch():
                 self._launch(step)
@@ -195,8 +213,7 @@ class _StepWriter(_Writer):
                     self.frame[slot(dim)] = value
             case Reserve(buffer):
                 self.give_if(self.overflows(buffer.bytes), Status.NO_MEMORY)
-                size = self.size(buffer.bytes)
-                address = f.call(host["reserve"], host.start, self.size(buffer.place), size)
+                address = self.reserve(buffer)
                 self.give_if(address.equals(0), Status.NO_MEMORY)
                 self.frame[self._block_slot(buffer)] = address
             case Branch(condition, if_true, if_false):
@@ -211,7 +228,7 @@ class _StepWriter(_Writer):
                         leave_if(~self.first(until).load())
                     else:
                         leave_if(count >= self.size(until))
-                    expired = f.call(host["expired"], host.start, count).differs(0)
+                    expired = self.expired(step, count)
                     self.give_if(expired | (count >= dims.MAX_DIM), Status.TIMEOUT)
                     self.steps(body)
                     self._stop_if_failed()
@@ -224,6 +241,25 @@ class _StepWriter(_Writer):
             self.arguments = f.local(self.room)
         for index, pointer in enumerate([self.frame, *map(self.first, step.arguments)]):
             self.arguments[index] = pointer.address
+        self.call_kernel(step)
+
+
+class _HostedWriter(StepWriter):
+    """Leaves threads, memory and time to the Host."""
+
+    def __init__(self, assembly: Assembly) -> None:
+        super().__init__(assembly)
+        self.host = self.f.record(self.f.parameters[5], Host)
+
+    def reserve(self, buffer: Buffer) -> Value:
+        size = self.size(buffer.bytes)
+        return self.f.call(self.host["reserve"], self.host.start, self.size(buffer.place), size)
+
+    def expired(self, step: Repeat, count: Value) -> Value:
+        return self.f.call(self.host["expired"], self.host.start, count).differs(0)
+
+    def call_kernel(self, step: Launch) -> None:
+        f = self.f
         kernel = f.address_of(step.function)
         tasks, work = self.size(step.tasks), self.size(step.work)
         f.do(self.host["launch"], self.host.start, kernel, self.arguments, tasks, work, step.number)

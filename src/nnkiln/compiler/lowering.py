@@ -13,6 +13,7 @@ from nnkiln.ir.types import Array, extremes, f32, i8, i16, i32, i64
 from nnkiln.passes.rewrite import Rules, take_over
 
 lower = Rules("lower")
+lower_and_widen = Rules("lower and widen", lower)
 
 # With so few pixels, a product waits for its weights and not for arithmetic.
 FEW_PIXELS = 4
@@ -112,7 +113,7 @@ def skip_narrow_step(op: ops.Cast, x: Value) -> Value | None:
     return build.cast(found[1][0], op.dtype)
 
 
-@lower.rule(ops.Product)
+@lower_and_widen.rule(ops.Product)
 def widen_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
     """Twice the bytes, but no widening in the inner loop: right where each weight is reused."""
     if x.dtype != i16 or weights.dtype != i8 or weights.constant is None:

@@ -51,7 +51,7 @@ def _wanted_forms(graph: Graph, target: Target) -> dict[Value, DType]:
         while x.node is not None and isinstance(x.node.op, ops.Pad | ops.IndexMap):
             x = x.node.inputs[0]
         form = activation_form(target, x.dtype, weights.dtype, known=weights.constant is not None)
-        if form == i16 or is_depthwise(node):
+        if form == i16 or (is_depthwise(node) and not target.compact):
             forms[x] = i16
         else:
             forms.setdefault(x, form)

@@ -9,8 +9,9 @@ from nnkiln import dims
 from nnkiln.compiler import functions
 from nnkiln.compiler.assembly import Assembly
 from nnkiln.compiler.contiguity import make_contiguous
-from nnkiln.compiler.lowering import lower
+from nnkiln.compiler.lowering import lower, lower_and_widen
 from nnkiln.compiler.memory import plan_memory
+from nnkiln.compiler.narrowing import narrow_weights
 from nnkiln.compiler.operands import store_for_products
 from nnkiln.compiler.schedule import Scheduler
 from nnkiln.compiler.steps import Step
@@ -30,9 +31,12 @@ from nnkiln.targets import Target
 
 def optimise(graph: Graph, target: Target) -> Graph:
     graph = simplify(graph)
+    if target.compact:
+        graph = simplify(store_for_products(narrow_weights(graph), target))
+        return lower(graph)
     graph = simplify(store_for_products(graph, target))
     graph = winograd_rules(target)(make_contiguous(graph))
-    return lower(graph)
+    return lower_and_widen(graph)
 
 
 def compile_network(network: Network, target: Target) -> Program:
@@ -63,10 +67,15 @@ class Plan:
     blocks: int
 
 
+def plan_network(network: Network, target: Target) -> tuple[Assembly, Plan]:
+    """The kernels, and the steps that call them."""
+    assembly = Assembly(target)
+    return assembly, _plan(optimise(network.graph, target), network, assembly)
+
+
 def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
     """Everything short of machine code."""
-    assembly = Assembly(target)
-    plan = _plan(optimise(network.graph, target), network, assembly)
+    assembly, plan = plan_network(network, target)
     buffers = dict(enumerate((view.buffer for view in plan.outputs), len(network.inputs)))
     late = {index: buffer for index, buffer in buffers.items() if buffer.kind == "block"}
     given = sum((buffer.bytes for buffer in buffers.values() if buffer.kind == "tensor"), 0)

@@ -69,7 +69,7 @@ class _Contraction:
         self.pixels = total(problem.pixels)
 
         contiguous = self.packed and self.run.strides[X] == 1
-        dot = find_dot(k.target, x.dtype, weights.dtype) if contiguous else None
+        dot = find_dot(k.target, x.dtype, weights.dtype, self.run.extent) if contiguous else None
         panels = weights.produced_by(ops.Packed)
         assert not panels or panels[1][0].shape[-1] == (dot.depth if dot else 1), "wrong packing"
         self.multiplier = Multiplier(k, bias.dtype, dot)
@@ -81,14 +81,14 @@ class _Contraction:
         self.panel = self.tile.vectors * self.lanes
         # Narrow results are stored two vectors at a time, whose columns are dealt to suit that.
         narrows = self.epilogue.result.dtype.itemsize < bias.dtype.itemsize
-        self.paired = narrows and isinstance(self.columns.extent, int)
+        self.paired = narrows and k.target.narrows_in_pairs and isinstance(self.columns.extent, int)
         self.dealt = self.paired and bias.dtype == i32 and given is None
         pointer = given.pointer if given else k.packed(self._pack(np.asarray(weights.constant)))
         self.cursor = (x.pointer, pointer, bias.pointer, *self.epilogue.cursor)
         if self.packed:
             self._step_through_panels()
         weight_bytes = dims.estimate(weights.type.size) * weights.dtype.itemsize
-        self.streams = self.packed and weight_bytes > RESIDENT_WEIGHT_BYTES
+        self.streams = self.packed and weight_bytes > RESIDENT_WEIGHT_BYTES and not k.target.compact
         self.ahead: tuple[Variable, Value] | None = None
 
         k.name = type(node.op).__name__.lower()
@@ -260,8 +260,8 @@ class _Contraction:
         """The innermost axis of the depth."""
         k, depth = self.k, self.multiplier.depth
         length = k.size(self.run.extent)
-        static = isinstance(length, int)
-        unroll = max(UNROLLED_MULTIPLIES // (len(sums) * len(spans)), 1) if static else 1
+        unrolls = isinstance(length, int) and not k.target.compact
+        unroll = max(UNROLLED_MULTIPLIES // (len(sums) * len(spans)), 1) if unrolls else 1
         if isinstance(length, int) and length <= 2 * unroll * depth:
             unroll = max(length // depth, 1)
         elif isinstance(length, int):  # an even split leaves no steps to write out after the loop

@@ -97,7 +97,8 @@ class _Depthwise:
         """[block of channels][step][half][channel][tap of the step]; a missing tap weighs zero."""
         count, channels = taps.shape
         blocks = -(-channels // self.lanes)
-        padded = np.zeros((count + 1, blocks * self.lanes), self.multiplier.weight_type)
+        dtype = taps.dtype if self.k.target.compact else self.multiplier.weight_type
+        padded = np.zeros((count + 1, blocks * self.lanes), dtype)
         padded[:count, :channels] = taps
         steps = [[*step, count][: self.multiplier.depth] for step in self.steps]
         stepped = padded.reshape(count + 1, blocks, self.lanes)[:, :, self.halves][steps]
@@ -105,7 +106,7 @@ class _Depthwise:
 
     def _tile_width(self) -> int:
         """As many pixels as leave registers for the operands, with little overlap at the end."""
-        most = (self.k.target.registers - 8) // len(self.halves)
+        most = 1 if self.k.target.compact else (self.k.target.registers - 8) // len(self.halves)
         most = max(min(most, 8, 256 // len(self.tap_offsets)), 1)
         known, _ = dims.split_factor(self.line.extent)
         known = max(known, dims.bounds(self.line.extent)[0], 1)
@@ -138,6 +139,7 @@ class _Depthwise:
             operands = self._operands([activations(offset) for offset in offsets])
             for (pixel, step), (half, operand) in itertools.product(uses, enumerate(operands)):
                 factors = (weights + (step * len(operands) + half) * self.lanes).load(self.lanes)
+                factors = factors.cast(multiplier.weight_type)
                 sums[pixel][half] = multiplier.add_products(sums[pixel][half], operand, factors)
         rows = [k.moved(tuple(pointers), self.line, pixel)[REST:] for pixel in range(width)]
         results = [join(halves) for halves in sums]

@@ -22,7 +22,8 @@ MAX_STRIDED_LANES = 8
 def vector_lanes(k: Kernel, dtypes: Sequence[DType], row: Axis) -> int:
     """One register of the widest type; two where a narrower type would not fill half of one."""
     widths = [dtype.itemsize for dtype in dtypes]
-    lanes = k.target.vector_bytes // max(widths) * (2 if min(widths) < max(widths) else 1)
+    doubled = min(widths) < max(widths) and k.target.narrows_in_pairs
+    lanes = min(map(k.lanes, dtypes)) * (2 if doubled else 1)
     return lanes if set(row.strides) <= {0, 1} else min(lanes, MAX_STRIDED_LANES)
 
 
@@ -32,7 +33,8 @@ def row_spans(
     """The kernel's nest over all rows and along each. Use it like `Function.spans`."""
     length = k.size(row.extent)
     block = lanes * VECTORS_PER_TASK
-    if dims.estimate(total(outer)) >= ENOUGH_TASKS or dims.at_most(row.extent, block):
+    enough_tasks = k.target.compact or dims.estimate(total(outer)) >= ENOUGH_TASKS
+    if enough_tasks or dims.at_most(row.extent, block):
         with k.nest(outer, cursor) as (at, _):
             yield from ((at, span) for span in k.spans(length, lanes))
         return

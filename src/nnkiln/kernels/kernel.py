@@ -7,13 +7,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+import numpy as np
+
 from nnkiln import dims
 from nnkiln.codegen.function import Function, Span
+from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import graph
 from nnkiln.ir.layout import Axis, total
-from nnkiln.ir.types import Array, DType, i64, u64
+from nnkiln.ir.types import Array, DType, i64
 from nnkiln.program.abi import FRAME_STATUS
 from nnkiln.targets import Target
 
@@ -79,7 +82,7 @@ class Kernel(Function):
     """
 
     def __init__(self, target: Target, surroundings: Surroundings) -> None:
-        super().__init__(target, [i64, i64, i64])
+        super().__init__(target, [word_type(target)] * 3)
         self.surroundings = surroundings
         self.arguments: list[graph.Value | Array] = []
         self.name = "kernel"
@@ -87,7 +90,7 @@ class Kernel(Function):
         self.work: Size = 0
         self.multiply_adds: Size = 0
         self._argument_words = self.pointer(self.parameters[0])
-        self._frame = self.pointer(self._argument_words[0])
+        self._frame = self.pointer(self._argument_words[0], i64)
         self._dims: dict[Dim, Value] = {}
 
     def _argument(self, source: graph.Value | Array) -> Pointer:
@@ -111,7 +114,7 @@ class Kernel(Function):
 
     def size(self, size: Size) -> Index:
         result: Index = dims.fold(size, self._dims.__getitem__, _SIZE_FUNCTIONS)
-        return result
+        return result if isinstance(result, int) else result.cast(self.word)
 
     def fail_if(self, condition: Value, message: str) -> None:
         """Makes the run fail once this kernel has ended. The kernel itself goes on."""
@@ -137,6 +140,10 @@ class Kernel(Function):
     @contextmanager
     def nest(self, axes: Sequence[Axis], cursor: Cursor) -> Iterator[tuple[Cursor, list[Index]]]:
         """Like `loops`, for independent iterations, which threads may share."""
+        if self.target.compact:
+            with self.loops(axes, cursor) as place:
+                yield place
+            return
         shared = 0
         while shared < len(axes) and dims.estimate(total(axes[:shared])) < ENOUGH_TASKS:
             shared += 1
@@ -156,8 +163,9 @@ class Kernel(Function):
 
     def _divide(self, task: Index, extent: Index) -> tuple[Index, Index]:
         """Unsigned division is the cheaper."""
-        divisor = self.value(greater(extent, 1)).cast(u64)
-        quotient = (self.value(task).cast(u64) // divisor).cast(i64)
+        unsigned = np.dtype(f"u{self.word.itemsize}")
+        divisor = self.value(greater(extent, 1)).cast(unsigned)
+        quotient = (self.value(task).cast(unsigned) // divisor).cast(self.word)
         return quotient, task - quotient * extent
 
     # Vectors along an axis

@@ -6,17 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.codegen.values import Pointer, Value
+from nnkiln.dims import Size
 from nnkiln.ir.types import DType, i8, i16, i32
 from nnkiln.kernels.kernel import Kernel
 from nnkiln.targets import Dot, Target
 
 
-def find_dot(target: Target, activations: DType, weights: DType) -> Dot | None:
-    """The target's instruction for these types, if it has one."""
+def find_dot(target: Target, activations: DType, weights: DType, run: Size = 0) -> Dot | None:
+    """The target's instruction for these types, if it has one.
+
+    Weights are padded to whole steps of each `run`; a compact target allows a third more.
+    """
     narrow = target.narrow_dot
     if narrow is not None and activations == narrow.activations and weights == i8:
-        return narrow
+        length = dims.estimate(run)
+        return None if target.compact and 3 * (-length % narrow.depth) > length else narrow
     return target.wide_dot if activations == i16 and weights in (i8, i16) else None
 
 
@@ -39,7 +45,7 @@ class Multiplier:
 
     @property
     def lanes(self) -> int:
-        return self.k.lanes(self.sum_type)
+        return 1 if self.dot and self.dot.scalar else self.k.lanes(self.sum_type)
 
     @property
     def depth(self) -> int:
@@ -61,6 +67,8 @@ class Multiplier:
         values = activations.load(self.depth, count)
         if self.depth == 1:
             return (values if self.dot else values.cast(self.sum_type)).splat(self.lanes)
+        if self.lanes == 1:
+            return values
         return values.bitcast(i32).splat(self.lanes).bitcast(activations.dtype)
 
     def add_products(self, sums: Value, activations: Value, weights: Value) -> Value:

@@ -32,7 +32,7 @@ def activation_form(target: Target, x: DType, weights: DType, *, known: bool) ->
         return x
     if narrow is not None and weights == i8 and (known or x == narrow.activations):
         return np.dtype(narrow.activations)
-    return i16
+    return x if target.compact else i16
 
 
 def packed_shape(

@@ -40,7 +40,7 @@ def reduction(k: Kernel, group: Group) -> None:
     outer, row = split_last(kept, len(cursor))
     steps, run = split_last(reduced, inputs)
     identity = identity_of(op.combine, source.dtype)
-    chains = CHAINS if prologue.instructions <= CHEAP_INSTRUCTIONS else 1
+    chains = CHAINS if prologue.instructions <= CHEAP_INSTRUCTIONS and not k.target.compact else 1
     k.name = "reduce"
     k.work = source.type.size * prologue.instructions // k.lanes(source.dtype)
 
@@ -64,7 +64,7 @@ def reduction(k: Kernel, group: Group) -> None:
 
     window = merged(reduced)
     unrolled = all(isinstance(a.extent, int) and a.extent > 0 for a in window)
-    unrolled = unrolled and dims.at_most(total(window), MAX_UNROLLED)
+    unrolled = unrolled and dims.at_most(total(window), MAX_UNROLLED) and not k.target.compact
     lanes = vector_lanes(k, [*prologue.dtypes, *epilogue.dtypes], row)
     lanes *= chains if not unrolled and dims.at_most(lanes * chains, row.extent) else 1
     for at, span in row_spans(k, outer, row, cursor, lanes):
