@@ -132,6 +132,7 @@ def test_state_may_grow(runtime):
     snapshot = burst.snapshot()
     assert extend(3) == [1, 2, 3]
     burst.restore(snapshot)
+    burst.bind(inputs={"x": np.zeros(1, np.float32)})
     assert extend(4) == [1, 2, 4]
     burst.reset()
     assert extend(5) == [5]

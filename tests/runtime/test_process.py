@@ -133,6 +133,27 @@ def test_ctrl_c_interrupts_every_wait():
     """)
 
 
+def test_a_burst_survives_ctrl_c_during_its_run():
+    _run("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        swapped = np.zeros(1, np.dtype(np.int64).newbyteorder())  # so that Python ends the run
+        burst = gated.burst(inputs=gate.inputs, out={**gate.out, "y": swapped})
+
+        def interrupt():
+            gate.await_begun()
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            gate.open()
+
+        threading.Thread(target=interrupt).start()
+        try:
+            burst.run()
+            time.sleep(PATIENCE)
+        except KeyboardInterrupt:
+            burst.run()
+        assert swapped == 2
+    """)
+
+
 def test_workers_start_late_sleep_when_idle_and_end_with_their_runtime():
     _run("""
         import gc

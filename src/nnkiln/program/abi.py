@@ -208,7 +208,7 @@ class Hub(ctypes.Structure):
 class BurstRecord(ctypes.Structure):
     """`task` is 0 until buffers are bound. Python's lock guards `in_use`.
 
-    With `has_epilogue`, Python has work to do after each run, and clears `in_use` itself.
+    With `has_epilogue`, Python has work to do after each run.
     """
 
     _fields_ = words("task", "in_use", "has_epilogue")

@@ -13,7 +13,7 @@ from nnkiln.program.abi import BurstRecord, Status
 from nnkiln.runtime.buffers import Array
 from nnkiln.runtime.executable import unloaded
 from nnkiln.runtime.forks import renew_after_fork
-from nnkiln.runtime.runs import run_all
+from nnkiln.runtime.runs import Run, run_all
 from nnkiln.runtime.stream import Snapshot, Stream
 from nnkiln.runtime.variants import Variants
 
@@ -24,6 +24,7 @@ class _Gate:
     def __init__(self, stream: Stream) -> None:
         self.stream: Stream | None = stream
         self.record = BurstRecord()
+        self._published: Run | None = None
         renew_after_fork(self)
 
     @contextmanager
@@ -35,7 +36,8 @@ class _Gate:
         try:
             yield self.open_stream()
         finally:
-            self._leave()
+            self.publish()
+            record.in_use = 0
 
     def open_stream(self) -> Stream:
         if self.stream is None:
@@ -44,13 +46,13 @@ class _Gate:
             raise unloaded()
         return self.stream
 
-    def _leave(self) -> None:
+    def publish(self) -> None:
+        """Points the builtin at the stream's run, which is kept alive for as long as it does."""
         record, stream = self.record, self.stream
-        if stream is not None and stream.run is not None:
-            record.task, record.has_epilogue = stream.run.address, stream.has_epilogue
-        else:
-            record.task = 0
-        record.in_use = 0
+        run = None if stream is None else stream.run
+        record.task = 0 if run is None else run.address
+        record.has_epilogue = stream is not None and stream.has_epilogue
+        self._published = run
 
     def complete(self, status: int) -> None:
         """MISMATCH means that no variant has been chosen, or that the inputs now need another."""
@@ -65,10 +67,11 @@ class _Gate:
                 status = run.task.status
             stream.finish(status)
         finally:
-            self._leave()
+            self.publish()
 
     def after_fork(self) -> None:
-        self._leave()
+        self.publish()
+        self.record.in_use = 0
 
 
 def _busy() -> Busy:
@@ -137,6 +140,7 @@ class Burst:
             raise _busy()
         gate.record.task = 0
         stream, gate.stream = gate.stream, None
+        gate.publish()
         if stream is not None:
             stream.inputs.clear()
             stream.outputs.clear()

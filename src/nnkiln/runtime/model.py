@@ -143,13 +143,13 @@ class Model:
             arguments: Any = inputs.values()
         else:
             arguments = in_order(inputs, self._input_names)
-        buffers = None if out is None else outputs_in_order(out, names)
         if dims is not None:
+            buffers = None if out is None else outputs_in_order(out, names)
             result = self.__call__(*arguments, out=buffers, dims=dims)
-        elif buffers is not None:
-            result = self.__call__(*arguments, out=buffers)
-        else:
+        elif out is None:
             result = self.__call__(*arguments)
+        else:
+            result = self.__call__(*arguments, out=outputs_in_order(out, names))
         return {names[0]: result} if len(names) == 1 else dict(zip(names, result, strict=True))
 
     def submit(

@@ -54,7 +54,7 @@ class Stream:
         self._feeds = _checked_feeds(variants, feeds)
         self._layout = _Layout({}, {}, {}, {})
         self._own_outputs: dict[str, Array] = {}
-        self._fresh_shapes: dict[str, tuple[int, ...]] = {}
+        self._fresh_sizes: dict[str, int] = {}  # as told, before any state grew
         self._variables: Array | None = None
         self._initial_variables = b""
 
@@ -71,15 +71,15 @@ class Stream:
         sources, told = self._lent_sources(lent_inputs, told)
         # Numbers have been converted, into arrays that are now the burst's own.
         lent_inputs = {n: x for n, x in lent_inputs.items() if self._memory(n, x) is not None}
-        told = {**old.sizes, **told}
+        known = {**old.sizes, **told}
         for name, port in self._ports.items():
             if name not in sources:
                 previous = None if name in old.lent_inputs else self.inputs.get(name)
-                sources[name] = Source(_own_buffer(port, told, previous))
-        layout = _Layout(sources, lent_inputs, lent_outputs, told)
+                sources[name] = Source(_own_buffer(port, known, previous))
+        layout = _Layout(sources, lent_inputs, lent_outputs, known)
         # Guessed sizes and blank values may not suit the model, and the caller may yet set them.
         if variants.only is not None:
-            is_complete = all(dim.name in told for dim in arguments.dims_of(variants.inputs))
+            is_complete = all(dim.name in known for dim in arguments.dims_of(variants.inputs))
         else:
             is_complete = len(lent_inputs) == len(sources)
         if is_complete:
@@ -88,9 +88,7 @@ class Stream:
             self._destinations(layout, {})
             self._unbind(layout)
             self.outputs.clear()
-        for name in self._feeds.values():
-            if old.sizes != told or name not in self._fresh_shapes:
-                self._fresh_shapes[name] = sources[name].array.shape
+        self._fresh_sizes |= told
 
     def _memory(self, name: str, value: object) -> Array | Segments | None:
         return buffers.memory_of(value, self._ports[name].dtype, f"input {name!r}")
@@ -197,7 +195,13 @@ class Stream:
             self.inputs[name][...] = values[name]
 
     def reset(self) -> None:
-        self._set_fed({n: _blank(self._ports[n], shape) for n, shape in self._fresh_shapes.items()})
+        fresh = {}
+        for name in self._feeds.values():
+            port = self._ports[name]
+            fresh[name] = _blank(
+                port, _own_buffer(port, self._fresh_sizes, self.inputs[name]).shape
+            )
+        self._set_fed(fresh)
         self._set_variables(None)
 
     def snapshot(self) -> Snapshot:

@@ -91,8 +91,8 @@ class Variants:
         run = self.bind_sources(sources, inputs, out)
         if not run_all([run]):
             run.executable.fail(run.task.status)
-        values = tuple(run.finish().values())
-        return values[0] if len(values) == 1 else values
+        run.finish()
+        return run.results[0] if len(run.results) == 1 else tuple(run.results)
 
     def bind(self, inputs: tuple[object, ...], out: object, sizes: Mapping[str, int] | None) -> Run:
         """A run on one value for each input, with its variant compiled and its outputs placed."""

@@ -168,19 +168,23 @@ def run_tasks(f: Function, addresses: Value, count: Value) -> None:
 def burst_entry(f: Function, self: Value, _: Value) -> None:
     """The builtin `burst.run`.
 
-    Its `self` is a tuple: a BurstRecord's address, None, and a function of the status. That is
-    called after a failure or for an epilogue, with `in_use` still set unless the status is IN_USE.
+    Its `self` is a tuple: a BurstRecord's address, None, and a function of the status, which
+    is called after a failure or for an epilogue. `in_use` is cleared here and not by that
+    function, which a pending Ctrl-C may keep from starting.
     """
     burst = f.record(f.call("PyLong_AsVoidPtr", items(f, self)[0]), BurstRecord)
-    status = f.variable(Status.IN_USE)
-    with f.when(burst["in_use"].equals(0)):
-        burst["in_use"] = 1
-        status.value = Status.MISMATCH
-        with f.when(burst["task"].differs(0)):
-            f.call("run_tasks", burst.at("task"), 1)
-            status.value = f.record(burst["task"], Task)["status"]
-        with f.when(status.value.equals(0) & burst["has_epilogue"].equals(0)):
-            burst["in_use"] = 0
-            f.do("Py_IncRef", items(f, self)[1])
-            f.give(items(f, self)[1])
-    f.give(call_with_status(f, items(f, self)[2], status.value))
+    none, complete = items(f, self)[1], items(f, self)[2]
+    with f.when(burst["in_use"].differs(0)):
+        f.give(call_with_status(f, complete, f.constant(Status.IN_USE)))
+    burst["in_use"] = 1
+    status = f.variable(Status.MISMATCH)
+    with f.when(burst["task"].differs(0)):
+        f.call("run_tasks", burst.at("task"), 1)
+        status.value = f.record(burst["task"], Task)["status"]
+    with f.when(status.value.differs(0) | burst["has_epilogue"].differs(0)):
+        result = call_with_status(f, complete, status.value)
+        burst["in_use"] = 0
+        f.give(result)
+    burst["in_use"] = 0
+    f.do("Py_IncRef", none)
+    f.give(none)
