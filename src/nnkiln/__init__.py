@@ -17,14 +17,12 @@ from nnkiln.loading import load
 from nnkiln.loading.runtime import Runtime
 from nnkiln.program.signature import Quantization, TensorInfo
 from nnkiln.runtime.buffers import Segments
-from nnkiln.runtime.burst import Burst
 from nnkiln.runtime.jobs import Job, Request
 from nnkiln.runtime.model import Model
 from nnkiln.runtime.queues import CompletionPool, Queue
 from nnkiln.runtime.scheduler import Scheduler
 
 __all__ = [
-    "Burst",
     "Busy",
     "CompletionPool",
     "Dim",

@@ -30,6 +30,8 @@ _GRAPHS = {
     "history": """(float[1] x, float[n] past) => (float[m] present)
         { present = Concat<axis = 0>(past, x) }""",
     "square": "(float[n, n] x) => (float[n, n] y) { y = MatMul(x, x) }",
+    "fold": """(float[n] x) => (float[k, 2] y)
+        { shape = Constant<value = int64[2] {-1, 2}>() y = Reshape(x, shape) }""",
     "huge": """(float[1] x) => (float[a, b] y) {
         shape = Constant<value = int64[2] {2000000000, 2000000000}>()
         y = Expand(x, shape)

@@ -86,6 +86,7 @@ def _fill(name):
     memory.close()
 
 
+@pytest.mark.filterwarnings("ignore:.*is multi-threaded")
 def test_shared_memory_that_another_process_filled(pair, run):
     x, y = (SharedMemory(create=True, size=24) for _ in range(2))
     try:

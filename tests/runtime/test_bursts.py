@@ -30,7 +30,7 @@ def _step(burst, x):
 
 
 def test_a_run_enters_no_python_frame_and_allocates_nothing(summing):
-    run = _summer(summing, dims={"n": 1000}).run
+    run = _summer(summing).run
     assert python_frames(run) == []
     tracemalloc.start()
     tracemalloc.clear_traces()
@@ -38,6 +38,15 @@ def test_a_run_enters_no_python_frame_and_allocates_nothing(summing):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak == 0
+
+
+def test_a_guessed_size_that_does_not_suit_the_model_can_be_replaced(runtime):
+    burst = loaded(runtime, "fold").burst()
+    with pytest.raises(InvalidInput, match="Reshape"):
+        burst.run()
+    burst.bind(dims={"n": 4})
+    burst.run()
+    assert burst.outputs["y"].shape == (2, 2)
 
 
 def test_a_thousand_bursts_have_a_state_each(summing):

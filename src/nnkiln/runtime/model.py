@@ -5,20 +5,23 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnkiln.errors import InvalidState
 from nnkiln.program.signature import Description, TensorInfo
 from nnkiln.runtime import batches, jobs
 from nnkiln.runtime.arguments import dims_of, in_order, outputs_in_order
 from nnkiln.runtime.buffers import Array
-from nnkiln.runtime.burst import Burst
 from nnkiln.runtime.jobs import Job
 from nnkiln.runtime.life import Life, Parts
 from nnkiln.runtime.queues import CompletionPool, Queue
 from nnkiln.runtime.registry import Registry
-from nnkiln.runtime.reports import ModelInfo, Stats
 from nnkiln.runtime.variants import Variants
+
+# These are imported when first used, as every process would pay for defining their classes.
+if TYPE_CHECKING:
+    from nnkiln.runtime.burst import Burst
+    from nnkiln.runtime.reports import ModelInfo, Stats
 
 
 class Model:
@@ -77,6 +80,8 @@ class Model:
 
     @property
     def info(self) -> ModelInfo:
+        from nnkiln.runtime.reports import ModelInfo
+
         recipe = self._life.parts.recipe
         return ModelInfo(
             name=self._name,
@@ -89,6 +94,8 @@ class Model:
         )
 
     def stats(self) -> Stats:
+        from nnkiln.runtime.reports import Stats
+
         life = self._life
         recipe, usage = life.parts.recipe, life.usage
         return Stats(
@@ -194,6 +201,8 @@ class Model:
 
         The other options are those of `Burst.bind`. A dimension that nothing sizes is 1.
         """
+        from nnkiln.runtime.burst import Burst
+
         burst = Burst(self._life.loaded("sync"), {} if state is None else state)
         burst.bind(inputs=inputs, out=out, dims=dims)
         return burst

@@ -77,18 +77,24 @@ class Stream:
                 previous = None if name in old.lent_inputs else self.inputs.get(name)
                 sources[name] = Source(_own_buffer(port, known, previous))
         layout = _Layout(sources, lent_inputs, lent_outputs, known)
-        # Guessed sizes and blank values may not suit the model, and the caller may yet set them.
-        if variants.only is not None:
-            is_complete = all(dim.name in known for dim in arguments.dims_of(variants.inputs))
-        else:
-            is_complete = len(lent_inputs) == len(sources)
-        if is_complete:
-            self._bind_run(layout)
-        else:
+        if not self._bind_early(layout):
             self._destinations(layout, {})
             self._unbind(layout)
             self.outputs.clear()
         self._fresh_sizes |= told
+
+    def _bind_early(self, layout: _Layout) -> bool:
+        """False if the run must wait for what the caller may yet set: values or sizes."""
+        variants = self.variants
+        if variants.only is None and len(layout.lent_inputs) < len(layout.sources):
+            return False  # blank values would compile a variant that nobody wants
+        try:
+            self._bind_run(layout)
+        except InvalidInput:
+            if all(dim.name in layout.sizes for dim in arguments.dims_of(variants.inputs)):
+                raise
+            return False
+        return True
 
     def _memory(self, name: str, value: object) -> Array | Segments | None:
         return buffers.memory_of(value, self._ports[name].dtype, f"input {name!r}")
@@ -198,9 +204,10 @@ class Stream:
         fresh = {}
         for name in self._feeds.values():
             port = self._ports[name]
-            fresh[name] = _blank(
-                port, _own_buffer(port, self._fresh_sizes, self.inputs[name]).shape
+            shape = (
+                self.inputs[name].shape if port.shape is None else _shape(port, self._fresh_sizes)
             )
+            fresh[name] = _blank(port, shape)
         self._set_fed(fresh)
         self._set_variables(None)
 
@@ -269,14 +276,19 @@ def _updated(
 
 
 def _own_buffer(port: Port, sizes: Mapping[str, int], previous: Array | None) -> Array:
-    """The previous buffer, with its content, if it has the right shape. An untold size is 1."""
+    """The previous buffer, with its content, if it has the right shape."""
     if port.shape is None:
         if previous is None:
             raise InvalidInput(f"input {port.name!r} has no declared rank, so it needs a buffer")
         return previous
-    guesses = {dim.name: min(max(dim.min, 1), dim.max) for dim in dims.dims_in(port.shape)}
-    shape = tuple(dims.evaluate(size, {**guesses, **sizes}) for size in port.shape)
+    shape = _shape(port, sizes)
     return previous if previous is not None and previous.shape == shape else _blank(port, shape)
+
+
+def _shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """An untold size is 1, or as near to that as its bounds allow."""
+    guesses = {dim.name: min(max(dim.min, 1), dim.max) for dim in arguments.dims_of([port])}
+    return tuple(dims.evaluate(size, {**guesses, **sizes}) for size in port.shape or ())
 
 
 def _blank(port: Port, shape: tuple[int, ...]) -> Array:
