@@ -28,6 +28,7 @@ def _emulated(target):
         registers=target.registers,
         wide_dot=replace(target.wide_dot, intrinsic=None),
         narrow_dot=narrow,
+        budgeted_dot=None,
     )
 
 

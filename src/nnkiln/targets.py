@@ -22,6 +22,9 @@ class Dot:
     A `scalar` one has a single sum, in a general register. `modes` are constants that its
     intrinsic takes before all else. With `unpack`, the intrinsic multiplies pairs of 16-bit halves,
     takes the sum last, and runs twice: `unpack` widens the even bytes of a word, then the odd.
+
+    With `byte_pairs`, the operands fill two registers each. That intrinsic multiplies bytes and sums
+    neighbours in 16 bits; the two results are added, and then `intrinsic` widens them.
     """
 
     activations: str
@@ -32,6 +35,7 @@ class Dot:
     scalar: bool = False
     modes: tuple[int, ...] = ()
     unpack: str | None = None
+    byte_pairs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Target:
     """What kernels may ask about a CPU.
 
     `wide_dot` takes 16-bit operands; `narrow_dot`, if there is one, takes 8-bit operands.
+    `budgeted_dot` does too, but is exact only for small weights; see `kernels.outliers`.
     `needs` are the flags in /proc/cpuinfo of a machine that can run the code.
 
     `vector_bytes` is 0 where there are no vectors, and `scalar_types` are the element types that
@@ -59,6 +64,7 @@ class Target:
     registers: int
     wide_dot: Dot
     narrow_dot: Dot | None = None
+    budgeted_dot: Dot | None = None
     vector_register_class: str = "x"
     has_fma: bool = True
     has_rounding: bool = True
@@ -87,6 +93,10 @@ def _pmaddwd(intrinsic: str) -> Dot:
     return Dot("int16", "int16", 2, intrinsic, accumulates=False)
 
 
+def _pmaddubsw(byte_pairs: str, widen: str) -> Dot:
+    return Dot("uint8", "int8", 8, widen, accumulates=False, byte_pairs=byte_pairs)
+
+
 def _with_vnni(base: Target, name: str, feature: str, flag: str) -> Target:
     bits = 8 * base.vector_bytes
     return replace(
@@ -96,6 +106,7 @@ def _with_vnni(base: Target, name: str, feature: str, flag: str) -> Target:
         needs=f"{base.needs} {flag}",
         wide_dot=Dot("int16", "int16", 2, f"llvm.x86.avx512.vpdpwssd.{bits}"),
         narrow_dot=Dot("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}"),
+        budgeted_dot=None,
     )
 
 
@@ -125,6 +136,7 @@ _X86_64_V3 = replace(
     needs=f"{_X86_64_V2.needs} avx avx2 fma f16c bmi1 bmi2 abm movbe",
     vector_bytes=32,
     wide_dot=_pmaddwd("llvm.x86.avx2.pmadd.wd"),
+    budgeted_dot=_pmaddubsw("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
     has_fma=True,
 )
 _X86_64_V4 = replace(
@@ -136,6 +148,7 @@ _X86_64_V4 = replace(
     vector_register_class="v",
     registers=32,
     wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
+    budgeted_dot=_pmaddubsw("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
 )
 _AARCH64 = Target(
     name="aarch64",

@@ -25,6 +25,11 @@ class Problem:
 def _weights(draw, random, shape, dtype):
     if dtype.kind == "f" or dtype.itemsize > 2:
         return random_array(random, shape, dtype)
+    if not draw(st.integers(0, 2)):  # as with one scale for the tensor: small, with a few outliers
+        outliers = random.random(shape) < draw(st.sampled_from([0, 0.002]))
+        return np.where(
+            outliers, random_array(random, shape, "int8"), random.integers(-32, 33, shape)
+        ).astype("int8")
     if draw(st.integers(0, 3)):
         return random_array(random, shape, "int8")
     return random.integers(-255, 256, shape).astype("int16")  # uint8 less its zero point

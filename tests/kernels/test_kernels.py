@@ -100,7 +100,7 @@ def test_int8_products_use_the_targets_instruction(name, instruction):
     model = network(lambda x: build.matmul(x, build.constant(weights)), [weights])
     assembly = assemble(model, targets.TARGETS[name])[0].module.assembly()
     assert instruction in assembly
-    assert "pmaddubsw" not in assembly  # it saturates
+    assert "pmaddubsw" not in assembly  # weights this large would saturate it
 
 
 @each([t for t in targets.TARGETS.values() if t.architecture != platform.machine()][:1])
@@ -131,6 +131,25 @@ def test_int8_winograd_is_exact_at_the_extremes(target):
         return build.conv(x, build.constant(weights), strides=(1, 1), dilations=(1, 1))
 
     check(convolve, [x], target)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 20])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_byte_products_never_saturate(rows, dtype):
+    """Whole steps of extreme weights, among small ones, meet the largest activations."""
+    random = np.random.default_rng(rows)
+    weights = random.integers(-32, 33, (512, 150)).astype("int8")
+    weights[8:16, 3], weights[504:, 149], weights[40:48:2, 70] = 127, -128, 65
+    x = np.full((rows, 512), np.iinfo(dtype).max, dtype)
+    x[1:] = random_array(random, x[1:].shape, dtype)
+
+    def multiply(x):
+        return build.matmul(x, build.constant(weights))
+
+    check(multiply, [x], HOST, {(0, 0): "rows"})
+    for name in ("x86-64-v3", "x86-64-v4"):
+        assembly = assemble(network(multiply, [x]), targets.TARGETS[name])[0].module.assembly()
+        assert "vpmaddubsw" in assembly
 
 
 @each(TARGETS)

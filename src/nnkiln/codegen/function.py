@@ -13,7 +13,7 @@ from typing import Any
 
 from nnkiln.codegen import llvm
 from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable
-from nnkiln.ir.types import Array, DType, boolean, i32, i64, u8
+from nnkiln.ir.types import Array, DType, boolean, i16, i32, i64, u8
 from nnkiln.targets import Dot, Target
 
 # Most CPUs mask narrow elements one lane at a time, which makes a wide mask longer than a loop.
@@ -211,15 +211,23 @@ class Function:
                 halves = [self._intrinsic(dot.unpack, 1, word) for word in even]
                 sums = self._intrinsic(dot.intrinsic, 1, *halves, sums)
             return sums
+        if dot.byte_pairs is not None:
+            half = weights.lanes // 2
+            first, second = (
+                self._intrinsic(dot.byte_pairs, half // 2, *operands, dtype=i16)
+                for lanes in (range(half), range(half, 2 * half))
+                for operands in [(activations.shuffle(lanes), weights.shuffle(lanes))]
+            )
+            activations, weights = first + second, first.like(1)
         modes = [self.constant(mode, i32) for mode in dot.modes]
         operands = [sums, activations, weights][0 if dot.accumulates else 1 :]
         result = self._intrinsic(dot.intrinsic, sums.lanes, *modes, *operands)
         # Left to itself, LLVM reorders a chain of these additions and runs out of registers.
         return result if dot.accumulates else (sums + result).opaque()
 
-    def _intrinsic(self, name: str, lanes: int, *operands: Value) -> Value:
+    def _intrinsic(self, name: str, lanes: int, *operands: Value, dtype: DType = i32) -> Value:
         registers = [operand.register for operand in operands]
-        return Value(self.code, self.code.intrinsic(name, i32, lanes, registers))
+        return Value(self.code, self.code.intrinsic(name, dtype, lanes, registers))
 
     def pause(self) -> None:
         self.code.pause()

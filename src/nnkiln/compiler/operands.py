@@ -6,11 +6,14 @@ producer then writes that form directly, and its other readers use it too.
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Graph, Value
 from nnkiln.ir.types import DType, extremes, i8, i16, i32
 from nnkiln.kernels.depthwise import is_depthwise
+from nnkiln.kernels.outliers import budgeted_dot
 from nnkiln.kernels.packing import activation_form, is_packed
 from nnkiln.passes.rewrite import Rewriter, Rules
 from nnkiln.targets import Target
@@ -51,6 +54,8 @@ def _wanted_forms(graph: Graph, target: Target) -> dict[Value, DType]:
         while x.node is not None and isinstance(x.node.op, ops.Pad | ops.IndexMap):
             x = x.node.inputs[0]
         form = activation_form(target, x.dtype, weights.dtype, known=weights.constant is not None)
+        if dot := budgeted_dot(target, node):
+            form = np.dtype(dot.activations)
         if form == i16 or (is_depthwise(node) and not target.compact):
             forms[x] = i16
         else:

@@ -2,47 +2,50 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Variable
 from nnkiln.ir.ops.products import accumulator_type
-from nnkiln.ir.types import i32, i64
+from nnkiln.ir.types import i8, i32, i64, u8
 from nnkiln.kernels.multiplier import find_dot
 from nnkiln.program.image import Image, link
 from nnkiln.targets import Target
 
-CHAINS = 12
+ROOM_BYTES = 1024
+UNROLL = 4
 READS_PER_STEP = 8
 
 
 def multiply_probe(target: Target, factors: tuple[str, ...]) -> tuple[Image, int]:
-    """`probe(steps, room)`, and the multiply-adds in a step. `room` is for CHAINS vectors."""
+    """`probe(steps, room)`, and the multiply-adds in a step. `room` has ROOM_BYTES."""
     x, weights = map(np.dtype, factors)
-    dot, dtype = find_dot(target, x, weights), accumulator_type(x, weights)
+    budgeted = target.budgeted_dot if (x, weights) == (u8, i8) else None
+    dot, dtype = find_dot(target, x, weights) or budgeted, accumulator_type(x, weights)
     f = Function(target, [i64, i64])
     lanes, room = f.lanes(dtype), f.pointer(f.parameters[1], dtype)
-    sums = [Variable((room + chain * lanes).load(lanes)) for chain in range(CHAINS)]
-    factor = room.load(lanes)
-    changing = Variable(factor)
+    height = 3 if dot and dot.byte_pairs else 5  # enough sums to hide latency, and no spills
+    sums = [Variable(f.constant(0, dtype, lanes)) for _ in range(2 * height)]
+    # The operands are read afresh in each step, or one product would serve every step.
     with f.loop(f.parameters[0], tight=True):
-        for total in sums:
-            changing.value = other = changing.value.opaque()  # or one product would serve all
-            if dot is None:
-                total.value = other.multiply_add(factor, total.value)
-            elif dot.depth == 1:
-                narrow = other.bitcast(np.dtype(dot.activations)).resized(lanes)
-                total.value = f.dot(dot, total.value, narrow, narrow)
-            else:
-                sides = (
-                    other.bitcast(np.dtype(dot.activations)),
-                    factor.bitcast(np.dtype(dot.weights)),
+        for _ in range(UNROLL):
+            start = f.pointer(f.parameters[1].opaque(), dtype)
+            width = lanes * (dot.depth if dot else 1)
+            types = map(np.dtype, (dot.activations, dot.weights)) if dot else (dtype, dtype)
+            rows, columns = (
+                [(start.as_type(type) + index * width).load(width) for index in indices]
+                for type, indices in zip(types, (range(2, 2 + height), range(2)), strict=True)
+            )
+            for total, (a, b) in zip(sums, itertools.product(rows, columns), strict=True):
+                total.value = (
+                    f.dot(dot, total.value, a, b) if dot else a.multiply_add(b, total.value)
                 )
-                total.value = f.dot(dot, total.value, *sides)
     for chain, total in enumerate(sums):
         (room + chain * lanes).store(total.value)
-    return _linked(f), CHAINS * lanes * (dot.depth if dot else 1)
+    return _linked(f), UNROLL * len(sums) * lanes * (dot.depth if dot else 1)
 
 
 def read_probe(target: Target) -> Image:

@@ -19,10 +19,11 @@ from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.layout import Axis, dense_strides, merged, total
-from nnkiln.ir.types import Array, i32
+from nnkiln.ir.types import Array, i32, i64, u8
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH, Cursor, Kernel
 from nnkiln.kernels.multiplier import Multiplier, find_dot, split_in_place
+from nnkiln.kernels.outliers import budgeted_dot, split_outliers
 from nnkiln.kernels.packing import is_packed, pack
 from nnkiln.kernels.problem import BIAS, REST, WEIGHTS, X, describe
 from nnkiln.kernels.tiling import MAX_VECTORS, choose_tile
@@ -32,6 +33,9 @@ from nnkiln.passes.fuse import Group
 CHUNK_BYTES = 16 * 1024
 # Weights beyond this are streamed a panel at a time, and the activations are read again instead.
 RESIDENT_WEIGHT_BYTES = 96 * 1024
+# Where the activations would not stay in the second-level cache either, they are cut into chunks of
+# this size, and the weights are streamed for each.
+LARGE_CHUNK_BYTES = 160 * 1024
 # The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
 
@@ -67,28 +71,33 @@ class _Contraction:
         *self.steps, self.run = merged(problem.steps) or [Axis(1, (1, 0))]
         self.depth = total(problem.steps)
         self.pixels = total(problem.pixels)
+        # How many of the pixels' windows share each activation, roughly.
+        self.overlap = max(dims.estimate(total(problem.steps[:-1])), 1)
 
         contiguous = self.packed and self.run.strides[X] == 1
         dot = find_dot(k.target, x.dtype, weights.dtype, self.run.extent) if contiguous else None
+        if dot is None and contiguous and x.dtype == u8:
+            dot = budgeted_dot(k.target, node)
         panels = weights.produced_by(ops.Packed)
         assert not panels or panels[1][0].shape[-1] == (dot.depth if dot else 1), "wrong packing"
         self.multiplier = Multiplier(k, bias.dtype, dot)
         self.lanes = self.multiplier.lanes
         vectors = dims.estimate(dims.ceil_div(self.columns.extent, self.lanes), TYPICAL_LENGTH)
         width = dims.estimate(panels[1][0].shape[-2]) // self.lanes if panels else None
-        spare = self.multiplier.spare_registers
-        self.tile = choose_tile(self.line.extent, max(vectors, 1), spare, width)
+        self.tile = choose_tile(self.line.extent, max(vectors, 1), self.multiplier, width)
         self.panel = self.tile.vectors * self.lanes
         # Narrow results are stored two vectors at a time, whose columns are dealt to suit that.
         narrows = self.epilogue.result.dtype.itemsize < bias.dtype.itemsize
         self.paired = narrows and k.target.narrows_in_pairs and isinstance(self.columns.extent, int)
         self.dealt = self.paired and bias.dtype == i32 and given is None
+        self.extra_steps: Cursor = ()
         pointer = given.pointer if given else k.packed(self._pack(np.asarray(weights.constant)))
         self.cursor = (x.pointer, pointer, bias.pointer, *self.epilogue.cursor)
         if self.packed:
             self._step_through_panels()
         weight_bytes = dims.estimate(weights.type.size) * weights.dtype.itemsize
         self.streams = self.packed and weight_bytes > RESIDENT_WEIGHT_BYTES and not k.target.compact
+        self.first_panel: Index = 0
         self.ahead: tuple[Variable, Value] | None = None
 
         k.name = type(node.op).__name__.lower()
@@ -124,7 +133,13 @@ class _Contraction:
         ]
         columns = [c if c < count else -1 for c in columns] + [-1] * (-len(columns) % self.panel)
         matrices = logical.reshape(dims.estimate(total(self.groups)), -1, *shape[-2:])
-        return pack(matrices, self.multiplier.depth, columns, self.panel)
+        packed = pack(matrices, self.multiplier.depth, columns, self.panel)
+        if self.multiplier.operand_registers == 2:
+            packed, extra = split_outliers(packed[0, :, 0], self.lanes)
+            if extra.positions.size:
+                arrays = (extra.starts, extra.positions, extra.weights)
+                self.extra_steps = tuple(map(self.k.packed, arrays))
+        return packed
 
     def _step_through_panels(self) -> None:
         depth = self.multiplier.depth
@@ -150,11 +165,16 @@ class _Contraction:
     def emit(self) -> None:
         k, line, height = self.k, self.line, self.tile.rows
         row_bytes = dims.estimate(self.depth, TYPICAL_LENGTH) * self.cursor[X].dtype.itemsize
-        chunk = height * max(4, CHUNK_BYTES // max(row_bytes * height, 1))
+        all_bytes = dims.estimate(self.pixels) * row_bytes // self.overlap
+        long_lines = dims.estimate(line.extent) >= 4 * height
+        both_large = self.streams and all_bytes > 2 * LARGE_CHUNK_BYTES and long_lines
+        chunk_bytes = LARGE_CHUNK_BYTES if both_large else CHUNK_BYTES
+        chunk = height * max(4, chunk_bytes // max(row_bytes * height, 1))
         chunks = line.without_movement(dims.ceil_div(line.extent, chunk))
         panels = line.without_movement(dims.ceil_div(self.columns.extent, self.panel))
         groups, pixels = merged(self.groups), [*self.lines, chunks]
-        panels_first = self.streams or dims.estimate(total([*groups, *pixels])) < ENOUGH_TASKS // 4
+        few_chunks = dims.estimate(total([*groups, *pixels])) < ENOUGH_TASKS // 4
+        panels_first = not both_large and (self.streams or few_chunks)
         axes = [*groups, panels, *pixels] if panels_first else [*groups, *pixels, panels]
         factor, _ = dims.split_factor(line.extent)
         may_be_short = factor < height and not dims.at_most(height, line.extent)
@@ -164,24 +184,28 @@ class _Contraction:
             rows = k.size(line.extent)
             with k.when(not may_be_short or rows >= height):
                 for at, spans in self._column_block(cursor, panel, 1):
-                    self._start_prefetching(at[WEIGHTS], line_numbers, first)
+                    if self.streams and panels_first:
+                        self._start_prefetching(at[WEIGHTS], *self._tiles_done(line_numbers, first))
+                    elif self.streams:
+                        self._start_prefetching(at[WEIGHTS], 0, lesser(rows, chunk) // height)
                     self._rows(at, spans, first, chunk)
             self.ahead = None
             if may_be_short:
                 with k.when(rows < height):
                     self._single_rows(cursor, panel)
 
-    def _start_prefetching(self, panel: Pointer, line_numbers: list[Index], first: Index) -> None:
-        """All of a panel's tiles share the fetching of the next panel, so it arrives evenly."""
-        if not self.streams:
-            return
+    def _tiles_done(self, line_numbers: list[Index], first: Index) -> tuple[Index, Index]:
+        """How many of a panel's tiles come before this task, and how many there are."""
         k = self.k
         per_line = k.size(dims.ceil_div(self.line.extent, self.tile.rows))
-        done: Index = 0
+        lines: Index = 0
         for axis, number in zip(self.lines, line_numbers, strict=True):
-            done = done * k.size(axis.extent) + number
-        done = done * per_line + first // self.tile.rows
-        tiles = k.value(greater(k.size(total(self.lines)) * per_line, 1))
+            lines = lines * k.size(axis.extent) + number
+        return lines * per_line + first // self.tile.rows, k.size(total(self.lines)) * per_line
+
+    def _start_prefetching(self, panel: Pointer, done: Index, tiles: Index) -> None:
+        """The tiles that use a panel in a row share the fetching of the next, so it comes evenly."""
+        tiles = self.k.value(greater(tiles, 1))
         step_bytes = self.panel * self.multiplier.depth * panel.dtype.itemsize
         advance = (step_bytes - 1 + tiles) // tiles
         steps = self.panel_elements // (self.panel * self.multiplier.depth)
@@ -196,6 +220,7 @@ class _Contraction:
         count = k.size(self.columns.extent)
         rest = k.size(self.columns.extent % width)
         start = panel * self.panel
+        self.first_panel = panel
         at = list(k.moved(cursor, self.columns, start))
         if self.packed:
             at[WEIGHTS] = cursor[WEIGHTS] + panel * self.panel_elements
@@ -249,10 +274,24 @@ class _Contraction:
         sums = [[Variable(bias) for bias in biases] for _ in range(height)]
         with k.loops(self.steps, cursor[:BIAS]) as ((x, weights), _):
             self._run(x, weights, sums, spans)
+        if self.extra_steps:
+            self._take_extra_steps(cursor[X], sums, spans)
         rows = [k.moved(cursor, self.line, row)[REST:] for row in range(height)]
         for pair, span in stored.items():
             values = [join([row[vector].value for vector in pair]) for row in sums]
             self.epilogue.store_rows(rows, along[REST:], span, values, self.line.strides[REST:])
+
+    def _take_extra_steps(self, x: Pointer, sums: list[list[Variable]], spans: list[Span]) -> None:
+        k, depth, width = self.k, self.multiplier.depth, self.tile.vectors
+        starts, positions, weights = self.extra_steps
+        ahead, self.ahead = self.ahead, None
+        for panel, first in enumerate(range(0, len(spans), width)):
+            begin, end = (starts[self.first_panel + panel + i].cast(i64) for i in (0, 1))
+            part = [row[first : first + width] for row in sums]
+            with k.loop(end, start=begin) as step:
+                at = x + positions[step].cast(i64), weights + step * (self.panel * depth)
+                self._step(at, depth, part, spans[first : first + width])
+        self.ahead = ahead
 
     def _run(
         self, x: Pointer, weights: Pointer, sums: list[list[Variable]], spans: list[Span]
@@ -260,8 +299,9 @@ class _Contraction:
         """The innermost axis of the depth."""
         k, depth = self.k, self.multiplier.depth
         length = k.size(self.run.extent)
+        multiplies = len(sums) * len(spans) * self.multiplier.operand_registers
         unrolls = isinstance(length, int) and not k.target.compact
-        unroll = max(UNROLLED_MULTIPLIES // (len(sums) * len(spans)), 1) if unrolls else 1
+        unroll = max(UNROLLED_MULTIPLIES // multiplies, 1) if unrolls else 1
         if isinstance(length, int) and length <= 2 * unroll * depth:
             unroll = max(length // depth, 1)
         elif isinstance(length, int):  # an even split leaves no steps to write out after the loop

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.codegen.values import Pointer, Value
+from nnkiln.codegen.values import Pointer, Value, join
 from nnkiln.dims import Size
 from nnkiln.ir.types import DType, i8, i16, i32
 from nnkiln.kernels.kernel import Kernel
@@ -56,14 +56,23 @@ class Multiplier:
         return np.dtype(self.dot.weights) if self.dot else self.sum_type
 
     @property
+    def operand_registers(self) -> int:
+        return 2 if self.dot and self.dot.byte_pairs else 1
+
+    @property
     def spare_registers(self) -> int:
         """The registers left for a tile; a product that is added separately takes one."""
         target = self.k.target
         fused = self.dot.accumulates if self.dot else self.sum_type.kind == "f" and target.has_fma
-        return target.registers - (not fused)
+        return target.registers - (not fused) - 2 * (self.operand_registers - 1)
 
     def broadcast(self, activations: Pointer, count: int) -> Value:
         """`count` consecutive activations, padded to one step, repeated for every lane."""
+        if self.operand_registers == 2:
+            words = activations.as_type(i32)
+            return join([words[half].splat(self.lanes) for half in (0, 1)]).bitcast(
+                activations.dtype
+            )
         values = activations.load(self.depth, count)
         if self.depth == 1:
             return (values if self.dot else values.cast(self.sum_type)).splat(self.lanes)

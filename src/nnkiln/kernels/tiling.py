@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.kernels.kernel import TYPICAL_LENGTH
+from nnkiln.kernels.multiplier import Multiplier
 
 # Current x86 and Arm cores start two multiplies and two vector loads a cycle, and a multiply-add
 # can use the previous one's result after four.
@@ -37,8 +38,11 @@ def _step_cycles(rows: int, vectors: int) -> float:
     return max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
 
 
-def choose_tile(rows: Size, vectors: int, registers: int, fixed_width: int | None = None) -> Tile:
-    """The fastest tile for `rows` rows of `vectors` vectors, given the registers to spare."""
+def choose_tile(
+    rows: Size, vectors: int, multiplier: Multiplier, fixed_width: int | None = None
+) -> Tile:
+    """The fastest tile for `rows` rows of `vectors` vectors."""
+    registers, operand = multiplier.spare_registers, multiplier.operand_registers
     factor, _ = dims.split_factor(rows)
     expected = dims.estimate(rows) if factor >= MAX_ROWS else dims.estimate(rows, TYPICAL_LENGTH)
     expected = max(expected, 1)
@@ -61,6 +65,6 @@ def choose_tile(rows: Size, vectors: int, registers: int, fixed_width: int | Non
         for height in range(1, min(MAX_ROWS, expected) + 1)
         for width in ([fixed_width] if fixed_width else range(1, min(MAX_VECTORS, vectors) + 1))
         for tail in ([False, True] if isinstance(rows, int) else [False])
-        if height * width + min(height, width) + 1 <= registers
+        if height * width + (min(height, width) + 1) * operand <= registers
     ]
     return min(candidates, key=cycles)

@@ -12,7 +12,7 @@ from nnkiln.runtime.memory import Code, aligned_zeros
 
 # A probe runs for about a millisecond, and the best of several runs counts.
 TRIES = 7
-STEPS = 200_000
+STEPS = 50_000
 BYTES_READ = 1 << 25
 SMALLEST_ARRAY = 1 << 14
 LARGEST_ARRAY = 1 << 28
@@ -34,10 +34,10 @@ class Ceilings:
         self._rates: dict[tuple[str, ...] | int, float] = {}
 
     def multiply_adds_per_second(self, factors: tuple[str, ...]) -> float:
-        """For a product of these two types, with every operand in a register."""
+        """For a product of these two types, on operands in the nearest cache."""
         if factors not in self._rates:
             image, per_step = probes.multiply_probe(self._target, factors)
-            room = aligned_zeros(probes.CHAINS * self._target.vector_bytes)
+            room = aligned_zeros(probes.ROOM_BYTES)
             run = partial(Code(image).call, "probe", STEPS, room.ctypes.data)
             self._rates[factors] = STEPS * per_step / _best_seconds(run)
         return self._rates[factors]
