@@ -76,6 +76,13 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Opaque:
+    """An attribute that could not be read. `reason` is for the refusal of a node that has it."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Operation:
     """`name` is the specification's, in capitals; `place` says where the file has it.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import Unsupported
-from nnkiln.frontends.tosa import text
+from nnkiln.frontends.tosa import flatbuffer, text
 from nnkiln.frontends.tosa.model import DTYPES, Tensor
 from nnkiln.frontends.tosa.translation import Translator
 from nnkiln.ir.graph import Value
@@ -22,7 +22,8 @@ class TosaReader:
     """Reads MLIR text or a flatbuffer. `signature` names the function, by default `main`."""
 
     def __init__(self, data: bytes, signature: str | None = None) -> None:
-        self._model = text.parse(data, signature)
+        parse = flatbuffer.parse if data[4:8] == b"TOSA" else text.parse
+        self._model = parse(data, signature)
 
     @cached_property
     def description(self) -> Description:

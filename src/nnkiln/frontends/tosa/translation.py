@@ -11,7 +11,7 @@ from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.frontends.tosa.lowerings import LOWERINGS
 from nnkiln.frontends.tosa.lowerings.registry import Node
-from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Operation, Type
+from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Opaque, Operation, Type
 from nnkiln.ir import build
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
@@ -104,6 +104,9 @@ class Translator:
         types = tuple(tensor.type for tensor in operation.outputs)
         if foreign := [type.element for type in types if type.element not in DTYPES]:
             raise Unsupported(f"tensors of {foreign[0]} are not supported")
+        for value in operation.attributes.values():
+            if isinstance(value, Opaque):
+                raise Unsupported(value.reason)
         inputs = [
             self._read(source) if isinstance(source, str) else build.constant(source)
             for source in operation.inputs

@@ -13,8 +13,11 @@ from nnkiln.ir.types import DType, boolean, extremes, i16, i32, i64
 
 
 @lowering("CAST")
-def cast(node: Node, x: Value) -> Value:
+def cast(node: Node, x: Value, *, input_unsigned: bool = False) -> Value:
     """Floats round to even and saturate; integers wrap."""
+    if input_unsigned:
+        require(x.dtype.kind in "iu", f"{x.dtype} cannot be read as unsigned")
+        x = build.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
     if node.dtype == boolean and x.dtype != boolean:
         return ~build.apply("equal", x, 0)
     if x.dtype.kind == "f" and node.dtype.kind != "f":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkiln.dims import Size
 from nnkiln.frontends.common import indexing
 from nnkiln.frontends.common.padding import pad_constant
-from nnkiln.frontends.reader import static_sizes
+from nnkiln.frontends.reader import static_size, static_sizes
 from nnkiln.frontends.tosa.lowerings.operands import require_rank, scalar
 from nnkiln.frontends.tosa.lowerings.registry import Ints, Node, lowering
 from nnkiln.ir import build
@@ -71,7 +71,11 @@ def tile(node: Node, x: Value, multiples: Value) -> Value:
 
 
 @lowering("TRANSPOSE", moves=True)
-def transpose(node: Node, x: Value, *, perms: Ints) -> Value:
+def transpose(node: Node, x: Value, *operand: Value, perms: Ints = ()) -> Value:
+    """Before version 1.0, the permutation was an operand."""
+    require(len(operand) <= (not perms), "it has more than one permutation")
+    if operand:
+        perms = tuple(map(static_size, _sizes(operand[0], x.rank)))
     return build.transpose(x, perms)
 
 

@@ -46,3 +46,10 @@ def ignores_nan(x: Value, nan_mode: str) -> bool:
 
 def is_number(x: Value) -> Value:
     return build.apply("equal", x, x)
+
+
+def check_accumulator(x: Value, acc_type: str) -> None:
+    """Sums are never less exact than `acc_type` asks: f16 is summed in f32."""
+    if acc_type:
+        choices = ("f16", "f32") if x.dtype.kind == "f" else ("i32", "i48")
+        require_choice("acc_type", acc_type, *choices)

@@ -7,7 +7,12 @@ import numpy as np
 from nnkiln.frontends.common.convolution import conv_transpose
 from nnkiln.frontends.common.padding import pad_space
 from nnkiln.frontends.reader import static_size
-from nnkiln.frontends.tosa.lowerings.operands import require_choice, require_rank, sides, zero_point
+from nnkiln.frontends.tosa.lowerings.operands import (
+    check_accumulator,
+    require_rank,
+    sides,
+    zero_point,
+)
 from nnkiln.frontends.tosa.lowerings.registry import Ints, Node, lowering
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
@@ -49,13 +54,6 @@ def _bias(bias: Value, weights: Value, offset: int) -> Value:
     if offset == 0:
         return bias
     return bias - build.reduce("add", build.cast(weights, i32), range(weights.rank - 1)) * offset
-
-
-def check_accumulator(x: Value, acc_type: str) -> None:
-    """Sums are never less exact than `acc_type` asks: f16 is summed in f32."""
-    if acc_type:
-        choices = ("f16", "f32") if x.dtype.kind == "f" else ("i32", "i48")
-        require_choice("acc_type", acc_type, *choices)
 
 
 @lowering("CONV2D", "CONV3D", "DEPTHWISE_CONV2D")

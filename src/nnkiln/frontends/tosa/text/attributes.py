@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from nnkiln.frontends.tosa.model import DTYPES, Type
+from nnkiln.frontends.tosa.model import DTYPES, Opaque, Type
 from nnkiln.frontends.tosa.text import dense
 from nnkiln.frontends.tosa.text.scanner import NAME, STRING, Scanner
 from nnkiln.ir.types import Array
@@ -24,13 +24,6 @@ _RESOURCE = re.compile(rf'(?<![\w$.])({NAME.pattern}|"[^"\n]{{1,256}}"):\s*("0x[
 class FunctionType:
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
-
-
-@dataclass(frozen=True)
-class Opaque:
-    """An attribute that no lowering takes. `reason` is for a node that needs its value."""
-
-    reason: str
 
 
 class AttributeParser(Scanner):

@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 from nnkiln.errors import InvalidModel
+from nnkiln.frontends.tosa import storage
 from nnkiln.frontends.tosa.model import Type
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, boolean
@@ -73,22 +74,12 @@ def hexadecimal(quoted: str) -> bytes:
 
 
 def from_bytes(raw: bytes, type: Type) -> Array:
-    """MLIR's layout: little-endian, whole bytes for each element, or one element for all."""
-    shape, dtype = type.static_shape, type.dtype
-    count = math.prod(shape)
+    """Every element, or one that stands for all."""
+    shape = type.static_shape
+    count, width = math.prod(shape), storage.element_bytes(type)
     octets = np.frombuffer(raw, np.uint8)
-    if dtype == boolean and len(raw) == -(-count // 8):  # older versions pack these
+    if type.dtype == boolean and len(raw) == -(-count // 8):  # older versions pack these
         return np.unpackbits(octets, count=count, bitorder="little").astype(bool).reshape(shape)
-    width = 6 if type.element == "i48" else dtype.itemsize
     require(len(raw) in (width, count * width), f"{len(raw)} bytes do not fill {type}")
-    if type.element == "i48":
-        values = np.pad(octets.reshape(-1, 6), ((0, 0), (2, 0))).view(dtype) >> 16
-    elif type.element == "i4":
-        values = (octets << 4).view(dtype) >> 4
-    else:
-        values = octets != 0 if dtype == boolean else octets.view(dtype)
-    return (
-        values.reshape(shape)
-        if values.size == count
-        else np.broadcast_to(values.reshape(()), shape)
-    )
+    values = storage.elements(octets, type)
+    return values.reshape(shape) if values.size == count else np.broadcast_to(values[0], shape)

@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.errors import InvalidInput, InvalidModel
 from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Operation, Tensor, Type, Variable
 from nnkiln.frontends.tosa.text.attributes import FunctionType
+from nnkiln.frontends.tosa.text.legacy import upgraded
 from nnkiln.frontends.tosa.text.syntax import RETURNS, Parser, Region, Statement
 from nnkiln.ir.op import require
 
@@ -105,7 +106,8 @@ class _Converter:
             attributes,
             tuple(self.block(region, statement) for region in regions),
         )
-        return operation
+        with self._parser.blaming(statement.position):
+            return upgraded(operation, statement.type.inputs)
 
     def declare(self, statement: Statement) -> None:
         attributes = statement.attributes

@@ -15,7 +15,7 @@ RETURNS = ("return", "func.return", "std.return", "tosa.yield")
 _VALUE = re.compile(r"%[\w$.-]+(?:#[0-9]{1,9})?", re.ASCII)
 _LABEL = re.compile(r"\^[\w$.-]+", re.ASCII)
 _COUNT = re.compile(r"[0-9]{1,4}")
-_CLAUSE = re.compile(r"(?!loc\b)\w+\(")
+_CLAUSE = re.compile(r"(?!loc\b)\w+[(<]")
 _ONE_RESULT = re.compile(r"%[\w$.-]+(?:#[0-9]+)?\s*(?::\s*[0-9]+\s*)?=")
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
 
@@ -123,7 +123,7 @@ class Parser(AttributeParser):
             raise self.error(f"it has {count} operands, but types for {typed}", start)
 
     def _short(self, statement: Statement) -> None:
-        """`tosa.name %a, %b attribute(value) {attribute = value} : (types) -> types`."""
+        """`tosa.name %a, %b name(value) mode<NAME> {name = value} : (types) -> types`."""
         if self.accept("@"):
             statement.attributes["name"] = self.name("a symbol")
             self.accept(",")
@@ -131,9 +131,10 @@ class Parser(AttributeParser):
         while self.sees(_CLAUSE):
             start = self.position
             name = self.take(NAME, "an attribute's name")
-            self.expect("(")
+            opener, closer = "()" if self.peek("(") else "<>"
+            self.expect(opener)
             self.add_entry(statement.attributes, name, self.attribute(), start)
-            self.expect(")")
+            self.expect(closer)
         self._accept_attributes(statement)
         start = self.position
         self.expect(":")

@@ -1,0 +1,5 @@
+"""Reading `.tosa` files."""
+
+from nnkiln.frontends.tosa.flatbuffer.parsing import parse
+
+__all__ = ["parse"]
