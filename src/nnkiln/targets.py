@@ -23,8 +23,8 @@ class Dot:
     intrinsic takes before all else. With `unpack`, the intrinsic multiplies pairs of 16-bit halves,
     takes the sum last, and runs twice: `unpack` widens the even bytes of a word, then the odd.
 
-    With `byte_pairs`, the operands fill two registers each. That intrinsic multiplies bytes and sums
-    neighbours in 16 bits; the two results are added, and then `intrinsic` widens them.
+    With `byte_pairs`, the operands fill two registers each. That intrinsic multiplies bytes and
+    sums neighbours in 16 bits; the two results are added, and then `intrinsic` widens them.
     """
 
     activations: str

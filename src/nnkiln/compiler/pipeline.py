@@ -14,6 +14,7 @@ from nnkiln.compiler.memory import plan_memory
 from nnkiln.compiler.narrowing import narrow_weights
 from nnkiln.compiler.operands import store_for_products
 from nnkiln.compiler.schedule import Scheduler
+from nnkiln.compiler.small_sums import shorten_sums
 from nnkiln.compiler.steps import Step
 from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.compiler.winograd import winograd_rules
@@ -36,7 +37,7 @@ def optimise(graph: Graph, target: Target) -> Graph:
         return lower(graph)
     graph = simplify(store_for_products(graph, target))
     graph = winograd_rules(target)(make_contiguous(graph))
-    return lower_and_widen(graph)
+    return lower_and_widen(shorten_sums(graph))
 
 
 def compile_network(network: Network, target: Target) -> Program:

@@ -84,7 +84,8 @@ class _Contraction:
         self.lanes = self.multiplier.lanes
         vectors = dims.estimate(dims.ceil_div(self.columns.extent, self.lanes), TYPICAL_LENGTH)
         width = dims.estimate(panels[1][0].shape[-2]) // self.lanes if panels else None
-        self.tile = choose_tile(self.line.extent, max(vectors, 1), self.multiplier, width)
+        steps = dims.estimate(self.depth, TYPICAL_LENGTH) // self.multiplier.depth
+        self.tile = choose_tile(self.line.extent, max(vectors, 1), steps, self.multiplier, width)
         self.panel = self.tile.vectors * self.lanes
         # Narrow results are stored two vectors at a time, whose columns are dealt to suit that.
         narrows = self.epilogue.result.dtype.itemsize < bias.dtype.itemsize
@@ -204,7 +205,7 @@ class _Contraction:
         return lines * per_line + first // self.tile.rows, k.size(total(self.lines)) * per_line
 
     def _start_prefetching(self, panel: Pointer, done: Index, tiles: Index) -> None:
-        """The tiles that use a panel in a row share the fetching of the next, so it comes evenly."""
+        """The tiles that use a panel in a row share the fetching of the next one."""
         tiles = self.k.value(greater(tiles, 1))
         step_bytes = self.panel * self.multiplier.depth * panel.dtype.itemsize
         advance = (step_bytes - 1 + tiles) // tiles

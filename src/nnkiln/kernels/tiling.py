@@ -15,6 +15,9 @@ PIPES = 2
 LATENCY = 4
 # A tile with as many loads as multiplies ran at half speed on Zen 3: loads keep up only in theory.
 LOAD_CYCLES = 0.75
+# What a tile costs besides: its loops, and the bias and the epilogue's constants for each vector.
+TILE_CYCLES = 6
+COLUMN_CYCLES = 3
 MAX_ROWS = 14
 MAX_VECTORS = 8
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
@@ -30,18 +33,18 @@ class Tile:
     tail: bool
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
-    """One step along the depth."""
+def _tile_cycles(rows: int, vectors: int, steps: int) -> float:
     if not rows or not vectors:
         return 0
     multiplies = rows * vectors / PIPES
-    return max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
+    step = max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
+    return steps * step + vectors * COLUMN_CYCLES + TILE_CYCLES
 
 
 def choose_tile(
-    rows: Size, vectors: int, multiplier: Multiplier, fixed_width: int | None = None
+    rows: Size, vectors: int, steps: int, multiplier: Multiplier, fixed_width: int | None = None
 ) -> Tile:
-    """The fastest tile for `rows` rows of `vectors` vectors."""
+    """The fastest tile for `rows` rows of `vectors` vectors, each a sum of `steps` steps."""
     registers, operand = multiplier.spare_registers, multiplier.operand_registers
     factor, _ = dims.split_factor(rows)
     expected = dims.estimate(rows) if factor >= MAX_ROWS else dims.estimate(rows, TYPICAL_LENGTH)
@@ -52,7 +55,7 @@ def choose_tile(
             whole, rest = divmod(vectors, tile.vectors)
             code_size = 1 + WORTH_A_TAIL / 2 * bool(rest)
             return (
-                whole * _step_cycles(height, tile.vectors) + _step_cycles(height, rest)
+                whole * _tile_cycles(height, tile.vectors, steps) + _tile_cycles(height, rest, steps)
             ) * code_size
 
         whole, rest = divmod(expected, tile.rows)
