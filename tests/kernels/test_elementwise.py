@@ -8,11 +8,12 @@ from graphs import RUNNABLE, check, network, random_array, run_program, seeded
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnkiln.compiler.pipeline import compile_network
+from nnkiln.compiler.pipeline import compile_network, optimise
 from nnkiln.ir import build, ops
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
 from nnkiln.ir.types import DTYPES, i32
+from nnkiln.quant import quantize_multiplier
 
 # The oldest CPU has its own code for rounding and for float16.
 each_target = pytest.mark.parametrize("target", [RUNNABLE[0], RUNNABLE[-1]], ids=lambda t: t.name)
@@ -116,3 +117,26 @@ def test_rescale_is_exact_on_ties(target, source, rounding, shift, limits, seed)
         )
 
     check(rescale, [x], target)
+
+
+@pytest.mark.parametrize("function", ["add", "sub"])
+def test_a_quantised_sum_is_exact_for_every_pair(function):
+    """Most of these take the form that is fitted while compiling; the rest keep three rescales."""
+    a, b = (grid.astype("int8") for grid in np.meshgrid(*[np.arange(-128, 128)] * 2))
+    random = np.random.default_rng(0)
+
+    def rescaled(x, scale, op):
+        multiplier, exponent = quantize_multiplier(scale)
+        return build.rescale(x, multiplier, 31 - exponent, op)
+
+    def one_sum(*operands):
+        scales = random.uniform(0.05, 0.5, 2)
+        wide = [(build.cast(x, i32) - int(random.integers(-128, 128))) << 20 for x in operands]
+        terms = [rescaled(x, s, ops.Rescale("double")) for x, s in zip(wide, scales, strict=True)]
+        last = ops.Rescale("double", int(random.integers(-128, 0)), -128, 127)
+        return rescaled(build.apply(function, *terms), random.uniform(0.5, 3) / 2**20, last)
+
+    model = network(lambda a, b: [one_sum(a, b) for _ in range(12)], [a, b])
+    assert_each_close(model, [a, b], RUNNABLE[-1], range(12), 0)
+    nodes = optimise(model.graph, RUNNABLE[-1]).nodes
+    assert sum(isinstance(node.op, ops.HighRescale | ops.Rescale) for node in nodes) < 3 * 6

@@ -189,6 +189,12 @@ def join(parts: Sequence[Value]) -> Value:
     return left.shuffle(range(left.lanes + right.lanes), right.resized(left.lanes))
 
 
+def split(vector: Value, parts: int) -> list[Value]:
+    """The inverse of `join`."""
+    lanes = vector.lanes // parts
+    return [vector.shuffle(range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]
+
+
 def lesser(a: Index, b: Index) -> Index:
     if isinstance(a, Value):
         return a.at_most(b)

@@ -15,7 +15,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser
+from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.layout import Axis, dense_strides, merged, total
@@ -60,6 +60,7 @@ class _Contraction:
         weights = node.inputs[1]
         x, bias = k.tensor(node.inputs[0]), k.tensor(node.inputs[2])
         self.k = k
+        self.bias = node.inputs[2]
         self.epilogue = Epilogue(k, group)
         self.packed = is_packed(weights) and weights.type.size != 0
         given = None if self.packed and weights.constant is not None else k.tensor(weights)
@@ -132,6 +133,9 @@ class _Contraction:
             for pair in self._pairs(-(-count // self.lanes))
             for lane in self._order(pair) or range(len(pair) * self.lanes)
         ]
+        if self.dealt and total(self.groups) == 1:
+            for constant in (self.bias, *self.epilogue.operands):
+                self.k.deal(constant, columns)
         columns = [c if c < count else -1 for c in columns] + [-1] * (-len(columns) % self.panel)
         matrices = logical.reshape(dims.estimate(total(self.groups)), -1, *shape[-2:])
         packed = pack(matrices, self.multiplier.depth, columns, self.panel)
@@ -269,9 +273,8 @@ class _Contraction:
             active = sum((spans[vector].active for vector in pair[1:]), spans[pair[0]].active)
             lanes = len(pair) * self.lanes
             span = stored[pair] = Span(spans[pair[0]].start, lanes, active, self._order(pair))
-            bias = k.read(cursor[BIAS], along[BIAS], span).splat(lanes)
-            order = span.order or range(lanes)
-            biases += [bias.shuffle(order[i : i + self.lanes]) for i in range(0, lanes, self.lanes)]
+            bias = k.read_dealt(self.bias, cursor[BIAS], along[BIAS], span).splat(lanes)
+            biases += split(bias, len(pair))
         sums = [[Variable(bias) for bias in biases] for _ in range(height)]
         with k.loops(self.steps, cursor[:BIAS]) as ((x, weights), _):
             self._run(x, weights, sums, spans)

@@ -19,7 +19,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Value, join, lesser
+from nnkiln.codegen.values import Value, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
@@ -86,6 +86,12 @@ class _Depthwise:
             _pair_taps(window) if self.paired else [(t,) for t in range(weights[..., 0].size)]
         )
         self.halves = split_in_place(self.lanes) if self.paired else [list(range(self.lanes))]
+        self.order = tuple(itertools.chain(*self.halves))
+        self.bias = bias_value
+        if self.paired:
+            blocks = range(0, weights.shape[-1], self.lanes)
+            for constant in (bias_value, *self.epilogue.operands):
+                k.deal(constant, [block + lane for block in blocks for lane in self.order])
         self.weights = k.packed(self._pack(weights.reshape(-1, weights.shape[-1])))
 
         k.name = "depthwise"
@@ -133,8 +139,9 @@ class _Depthwise:
         def activations(offset: Size) -> Value:
             return k.read(cursor[X] + k.size(offset), along[X], span).splat(self.lanes)
 
-        bias = k.read(cursor[BIAS], along[BIAS], span).splat(self.lanes)
-        sums = [[bias.shuffle(half) for half in self.halves] for _ in range(width)]
+        dealt = replace(span, order=self.order)
+        bias = k.read_dealt(self.bias, cursor[BIAS], along[BIAS], dealt).splat(self.lanes)
+        sums = [split(bias, len(self.halves)) for _ in range(width)]
         for offsets, uses in self._uses(width).items():
             operands = self._operands([activations(offset) for offset in offsets])
             for (pixel, step), (half, operand) in itertools.product(uses, enumerate(operands)):
@@ -143,8 +150,7 @@ class _Depthwise:
                 sums[pixel][half] = multiplier.add_products(sums[pixel][half], operand, factors)
         rows = [k.moved(tuple(pointers), self.line, pixel)[REST:] for pixel in range(width)]
         results = [join(halves) for halves in sums]
-        span = replace(span, order=tuple(itertools.chain(*self.halves)))
-        self.epilogue.store_rows(rows, along[REST:], span, results, self.line.strides[REST:])
+        self.epilogue.store_rows(rows, along[REST:], dealt, results, self.line.strides[REST:])
 
     def _uses(self, width: int) -> dict[tuple[Size, ...], list[tuple[int, int]]]:
         """The (pixel, step) pairs of a tile, under the places of the activations that they read."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnkiln.codegen import scalars
 from nnkiln.codegen.function import Span
-from nnkiln.codegen.values import Pointer, Value, join
-from nnkiln.dims import Shape, Size
+from nnkiln.codegen.values import Value, join
+from nnkiln.dims import Shape
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.types import DType, extremes, f16, f32, i32, i64
@@ -45,15 +45,15 @@ class Expression:
         outside = [value for value in dict.fromkeys(needed) if value not in inside]
         numbers = {value: uniform_value(value) for value in outside}
         self._numbers = {value: n for value, n in numbers.items() if n is not None}
-        self._operands = [value for value in outside if value not in self._numbers]
-        tensors = [k.tensor(value) for value in self._operands]
+        self.operands = [value for value in outside if value not in self._numbers]
+        tensors = [k.tensor(value) for value in self.operands]
         self.cursor: Cursor = tuple(tensor.pointer for tensor in tensors)
         self.strides: list[Shape] = [tensor.stretched for tensor in tensors]
         k.fetch(*(node.op.extent for node in nodes if isinstance(node.op, ops.CheckIndex)))
 
     @property
     def dtypes(self) -> list[DType]:
-        values = (*self._operands, *(node.output for node in self.nodes), self.result)
+        values = (*self.operands, *(node.output for node in self.nodes), self.result)
         return [value.dtype for value in values]
 
     @property
@@ -62,16 +62,12 @@ class Expression:
         functions = [node.op.function for node in self.nodes if isinstance(node.op, ops.Map)]
         heavy = sum(isinstance(node.op, ops.Rescale | ops.Table) for node in self.nodes)
         heavy += sum(function in _EXPENSIVE for function in functions)
-        return 1 + len(self._operands) + len(self.nodes) + 16 * heavy
+        return 1 + len(self.operands) + len(self.nodes) + 16 * heavy
 
     def shared_operands(self, cursor: Cursor, along: Shape, span: Span, across: Shape) -> Known:
         """The operands that do not change `across` a tile's rows, loaded once for all of them."""
-        operands = zip(self._operands, cursor, along, across, strict=False)
-        return {v: self._read(p, stride, span) for v, p, stride, step in operands if step == 0}
-
-    def _read(self, pointer: Pointer, stride: Size, span: Span) -> Value:
-        value = self.k.read(pointer, stride, span)
-        return value.shuffle(span.order) if span.order and value.lanes > 1 else value
+        operands = zip(self.operands, cursor, along, across, strict=False)
+        return {v: self.k.read_dealt(v, p, s, span) for v, p, s, step in operands if step == 0}
 
     def compute(
         self, cursor: Cursor, along: Shape, span: Span, given: Known | None = None
@@ -82,12 +78,12 @@ class Expression:
         for node in self.nodes:
             for value in node.inputs:
                 if value not in known:
-                    index = self._operands.index(value)
-                    known[value] = self._read(cursor[index], along[index], span)
+                    index = self.operands.index(value)
+                    known[value] = self.k.read_dealt(value, cursor[index], along[index], span)
             first, *rest = (known[value] for value in node.inputs)
             known[node.output] = self._apply(node, span, *first.aligned(*rest))
         if self.result not in known:
-            return self._read(cursor[0], along[0], span).splat(span.lanes)
+            return self.k.read(cursor[0], along[0], span).splat(span.lanes)
         return known[self.result].splat(span.lanes)
 
     def _apply(self, node: Node, span: Span, x: Value, *rest: Value) -> Value:

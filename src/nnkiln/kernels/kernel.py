@@ -91,6 +91,7 @@ class Kernel(Function):
         self.multiply_adds: Size = 0
         self._argument_words = self.pointer(self.parameters[0])
         self._frame = self.pointer(self._argument_words[0], i64)
+        self._dealt: set[graph.Value] = set()
         self._dims: dict[Dim, Value] = {}
 
     def _argument(self, source: graph.Value | Array) -> Pointer:
@@ -105,6 +106,18 @@ class Kernel(Function):
     def packed(self, array: Array) -> Pointer:
         """An array that the kernel made while compiling, stored with the weights."""
         return self._argument(array)
+
+    def deal(self, value: graph.Value, order: Sequence[int]) -> None:
+        """Stores a constant vector, asked for already, with its elements in `order`.
+
+        `read_dealt` then needs no shuffle. A position past the end stands for padding.
+        """
+        content = value.constant
+        if content is None or content.size != content.shape[-1] or content.size == 1:
+            return
+        self._dealt.add(value)
+        dealt = content.ravel().take(order, mode="clip")
+        self.arguments = [dealt if given is value else given for given in self.arguments]
 
     def fetch(self, *sizes: Size) -> None:
         """Reads the dimensions in `sizes` now, outside the loops that will use them."""
@@ -179,6 +192,13 @@ class Kernel(Function):
         step = self.size(stride)
         first = start + span.start * step
         return join([first[lesser(lane, span.active - 1) * step] for lane in range(span.lanes)])
+
+    def read_dealt(self, value: graph.Value, start: Pointer, stride: Size, span: Span) -> Value:
+        """Like `read`, with the lanes in the span's order."""
+        if value in self._dealt:
+            return (start + span.start).load(span.lanes)
+        result = self.read(start, stride, span)
+        return result.shuffle(span.order) if span.order and result.lanes > 1 else result
 
     def write(self, start: Pointer, stride: Size, span: Span, value: Value) -> None:
         value = value.splat(span.lanes)

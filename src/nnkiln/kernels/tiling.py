@@ -21,7 +21,7 @@ COLUMN_CYCLES = 3
 MAX_ROWS = 14
 MAX_VECTORS = 8
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
-WORTH_A_TAIL = 0.03
+WORTH_A_TAIL = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,11 @@ class Tile:
 
 
 def _tile_cycles(rows: int, vectors: int, steps: int) -> float:
+    """Weights come from further away than activations do, so a wide tile costs more."""
     if not rows or not vectors:
         return 0
     multiplies = rows * vectors / PIPES
-    step = max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * (rows + vectors)
+    step = max(multiplies, (rows + vectors) * LOAD_CYCLES, LATENCY) + 0.1 * rows + 0.35 * vectors
     return steps * step + vectors * COLUMN_CYCLES + TILE_CYCLES
 
 
@@ -47,7 +48,8 @@ def choose_tile(
     """The fastest tile for `rows` rows of `vectors` vectors, each a sum of `steps` steps."""
     registers, operand = multiplier.spare_registers, multiplier.operand_registers
     factor, _ = dims.split_factor(rows)
-    expected = dims.estimate(rows) if factor >= MAX_ROWS else dims.estimate(rows, TYPICAL_LENGTH)
+    # A batch of pictures is tuned for one; a batch of single rows goes alone when it is small.
+    expected = dims.estimate(rows) if factor > 2 else dims.estimate(rows, TYPICAL_LENGTH)
     expected = max(expected, 1)
 
     def cycles(tile: Tile) -> float:
@@ -55,7 +57,8 @@ def choose_tile(
             whole, rest = divmod(vectors, tile.vectors)
             code_size = 1 + WORTH_A_TAIL / 2 * bool(rest)
             return (
-                whole * _tile_cycles(height, tile.vectors, steps) + _tile_cycles(height, rest, steps)
+                whole * _tile_cycles(height, tile.vectors, steps)
+                + _tile_cycles(height, rest, steps)
             ) * code_size
 
         whole, rest = divmod(expected, tile.rows)
