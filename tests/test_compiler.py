@@ -1,7 +1,8 @@
 """Properties of the compiled program itself."""
 
 import numpy as np
-from graphs import RUNNABLE, check, network, random_array
+import pytest
+from graphs import RUNNABLE, check, network, random_array, run_program
 
 from nnkiln import dims
 from nnkiln.compiler.pipeline import compile_network
@@ -54,3 +55,27 @@ def test_a_chain_of_elementwise_nodes_is_one_kernel():
     assert [kernel.name for kernel in program.kernels] == ["elementwise"]
     assert program.workspace_bytes == 0
     assert not program.image.imports
+
+
+MIXING = {
+    "nothing": lambda y: y,
+    "a sum over the batch": lambda y: y - build.reduce("add", y, [0], keep=True),
+    "a running sum": lambda y: build.scan("add", y, 0),
+    "a reversal": lambda y: build.flip(y, 0),
+    "the batch's size": lambda y: y * y.shape[0],
+    "each item's number": lambda y: (
+        y + build.reshape(build.iota(y.shape[0], y.dtype), [-1, 1, 1, 1])
+    ),
+    "a transposed reshape": lambda y: build.reshape(build.transpose(y, (1, 0, 2, 3)), y.shape),
+    "the first item": lambda y: y + build.gather(y, build.constant(np.array([0]))),
+    "a shift": lambda y: build.slice_axis(build.pad(y, (1, 0, 0, 0), (0,) * 4), 0, 0, y.shape[0]),
+}
+
+
+@pytest.mark.parametrize("mixing", MIXING)
+def test_large_items_run_one_at_a_time_unless_the_graph_mixes_them(mixing):
+    images = random_array(RANDOM, (3, 8, 40, 40), "float32")
+    program = check(lambda x: MIXING[mixing](layer(layer(x))), [images], HOST, {(0, 0): "n"})
+    assert isinstance(program.workspace_bytes, int) == (mixing == "nothing")
+    if mixing == "nothing":
+        assert run_program(program, [images[:0]])[0].shape == (0, 8, 40, 40)

@@ -228,8 +228,9 @@ class StepWriter(_Writer, ABC):
                         leave_if(~self.first(until).load())
                     else:
                         leave_if(count >= self.size(until))
-                    expired = self.expired(step, count)
-                    self.give_if(expired | (count >= dims.MAX_DIM), Status.TIMEOUT)
+                    if step.timed:
+                        expired = self.expired(step, count)
+                        self.give_if(expired | (count >= dims.MAX_DIM), Status.TIMEOUT)
                     self.steps(body)
                     self._stop_if_failed()
                     self.frame[slot(counter)] = count + 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnkiln import dims
 from nnkiln.compiler import functions
@@ -15,14 +15,15 @@ from nnkiln.compiler.narrowing import narrow_weights
 from nnkiln.compiler.operands import store_for_products
 from nnkiln.compiler.schedule import Scheduler
 from nnkiln.compiler.small_sums import shorten_sums
-from nnkiln.compiler.steps import Step
+from nnkiln.compiler.steps import Repeat, SetDims, Step
 from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.compiler.winograd import winograd_rules
-from nnkiln.dims import Size
+from nnkiln.dims import Dim, Size
 from nnkiln.errors import LimitExceeded
 from nnkiln.frontends.network import Network
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import Array, TensorType
+from nnkiln.passes.batching import Batched, split_batch
 from nnkiln.passes.simplify import simplify
 from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS
 from nnkiln.program.image import link
@@ -71,6 +72,8 @@ class Plan:
 def plan_network(network: Network, target: Target) -> tuple[Assembly, Plan]:
     """The kernels, and the steps that call them."""
     assembly = Assembly(target)
+    if not network.state and (batched := split_batch(network.graph)):
+        return assembly, _plan_by_item(batched, optimise(batched.item, target), assembly)
     return assembly, _plan(optimise(network.graph, target), network, assembly)
 
 
@@ -110,6 +113,28 @@ def _plan(graph: Graph, network: Network, assembly: Assembly) -> Plan:
         scheduler.copy(source, destination)
     workspace_bytes, blocks = plan_memory(scheduler.steps, (view.buffer for view in outputs))
     return Plan(scheduler.steps, outputs, initial_state, workspace_bytes, blocks)
+
+
+def _plan_by_item(batched: Batched, graph: Graph, assembly: Assembly) -> Plan:
+    counter = Dim("?item")
+    planned = frozenset(dims.dims_in([batched.size]))
+    outer, body = (Scheduler(assembly, planned, {*planned, counter}) for _ in range(2))
+    outer.graph(Graph((), (), conditions=batched.conditions), [], [])
+    views = []
+    for index, value in enumerate((*graph.inputs, *graph.outputs)):
+        buffer = Buffer("tensor", bytes_of(value.type) * batched.size, index)
+        start = dims.size_of(counter) * value.type.size
+        views.append(replace(View.dense(buffer, value.type), offset=start))
+    inputs, outputs = views[: len(graph.inputs)], views[len(graph.inputs) :]
+    for source, destination in zip(body.graph(graph, inputs, outputs), outputs, strict=True):
+        body.copy(source, destination)
+    assembly.kernels = [
+        replace(k, multiply_adds=k.multiply_adds * batched.size, bytes=k.bytes * batched.size)
+        for k in assembly.kernels
+    ]
+    loop = Repeat(counter, batched.size, body.steps, timed=False)
+    steps = [*outer.steps, SetDims({counter: 0}), loop]
+    return Plan(steps, outputs, b"", *plan_memory(steps, ()))
 
 
 def _lay_out_state(arrays: Sequence[Array]) -> tuple[list[View], bytes]:

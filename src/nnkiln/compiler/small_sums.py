@@ -46,14 +46,16 @@ def _term(value: Value, depth: int = MAX_DEPTH) -> _Term | None:
     if value.node is None or not depth:
         return None
     op, (source, *rest) = value.node.op, value.node.inputs or (value,)
-    numbers = [uniform_value(operand) for operand in rest]
-    match op, numbers:
-        case ops.Map("add" | "sub"), [int()]:
+    numbers = [number for number in map(uniform_value, rest) if number is not None]
+    if len(numbers) < len(rest):
+        return None
+    match op:
+        case ops.Map("add" | "sub"):
             gain = 1.0
-        case ops.Map("shift_left"), [int(count)] if 0 <= count < 32:
-            gain = 2.0**count
-        case ops.Rescale(), [int(multiplier), int(shift)]:
-            gain = multiplier * 2.0**-shift
+        case ops.Map("shift_left") if 0 <= numbers[0] < 32:
+            gain = 2.0 ** numbers[0]
+        case ops.Rescale():
+            gain = numbers[0] * 2.0 ** -numbers[1]
         case _:
             return _leaf(value)
     if (inner := _term(source, depth - 1)) is None:

@@ -60,11 +60,15 @@ class Branch:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Counts `counter` up from 0 until it reaches `until`, or for as long as that flag is set."""
+    """Counts `counter` up from 0 until it reaches `until`, or for as long as that flag is set.
+
+    Only the model's own loops are `timed`.
+    """
 
     counter: Dim
     until: Size | View
     body: list[Step]
+    timed: bool = True
 
 
 Step: TypeAlias = Launch | Check | ReadDim | SetDims | Reserve | Branch | Repeat

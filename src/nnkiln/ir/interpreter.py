@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
-from typing import Any
 
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.dims import Dim, Expr
+from nnkiln.dims import Dim
 from nnkiln.errors import InvalidInput
 from nnkiln.ir import ops
 from nnkiln.ir.folding import run_reference
 from nnkiln.ir.graph import Graph, Node, Value
+from nnkiln.ir.op import substituted
 from nnkiln.ir.types import Array, TensorType, i64
 
 Bindings = dict[str, int]
@@ -34,7 +33,7 @@ def _run(graph: Graph, inputs: Sequence[Array], outer: Bindings) -> list[Array]:
             _bind([value.type for value in node.outputs], results, sizes)
             _check(graph, sizes)
         for value, result in zip(node.outputs, results, strict=True):
-            expected = TensorType(value.dtype, _concrete(value.shape, sizes))
+            expected = TensorType(value.dtype, substituted(value.shape, sizes))
             assert TensorType.of(result) == expected, f"{node.op} gave {TensorType.of(result)}"
             arrays[value] = result
     return [arrays[value] for value in graph.outputs]
@@ -53,10 +52,8 @@ def _run_node(node: Node, inputs: list[Array], sizes: Bindings) -> list[Array]:
         if not op.dim.min <= inputs[0] <= op.dim.max:
             raise InvalidInput(f"{', '.join(node.origins)}: {inputs[0]} is not a valid size")
         sizes[op.dim.name] = int(inputs[0])
-    if op.dims_used():
-        op = replace(op, **{f.name: _concrete(getattr(op, f.name), sizes) for f in fields(op)})
     try:
-        return [run_reference(op, inputs, node.output.type)]
+        return [run_reference(op.with_sizes(sizes), inputs, node.output.type)]
     except IndexError as error:
         raise InvalidInput(f"{', '.join(node.origins)}: {error}") from None
 
@@ -73,7 +70,7 @@ def _run_loop(op: ops.Loop, inputs: list[Array], sizes: Bindings) -> list[Array]
         sizes[op.defines()[-1].name] = len(slices)
     stacked = [
         np.array([row[index] for row in slices], value.dtype).reshape(
-            len(slices), *_concrete(value.shape, sizes)
+            len(slices), *substituted(value.shape, sizes)
         )
         for index, value in enumerate(op.body.outputs[1 + op.carried :])
     ]
@@ -92,9 +89,3 @@ def _check(graph: Graph, sizes: Bindings) -> None:
         slack = dims.substitute(condition.slack, sizes)
         if isinstance(slack, int) and slack < 0:
             raise InvalidInput(condition.rule)
-
-
-def _concrete(attribute: Any, sizes: Bindings) -> Any:
-    if isinstance(attribute, tuple):
-        return tuple(_concrete(item, sizes) for item in attribute)
-    return dims.evaluate(attribute, sizes) if isinstance(attribute, Expr) else attribute

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from nnkiln import dims
 from nnkiln.dims import Dim, Expr, Size
@@ -55,6 +55,19 @@ class Op:
     def dims_used(self) -> tuple[Dim, ...]:
         """The dimensions in the attributes."""
         return dims.dims_in(_sizes(tuple(getattr(self, f.name) for f in fields(self))))
+
+    def with_sizes(self, values: Mapping[str, Size]) -> Self:
+        """This operator, with the named dimensions in its attributes replaced."""
+        if not self.dims_used():
+            return self
+        attributes = {f.name: substituted(getattr(self, f.name), values) for f in fields(self)}
+        return replace(self, **attributes)
+
+
+def substituted(attribute: Any, values: Mapping[str, Size]) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(substituted(item, values) for item in attribute)
+    return dims.substitute(attribute, values) if isinstance(attribute, Expr) else attribute
 
 
 def _sizes(attribute: object) -> Iterator[Size]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from nnkiln import dims
+from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.builder import Builder, current
 from nnkiln.ir.graph import Graph, Value
-from nnkiln.ir.op import Op
+from nnkiln.ir.op import Op, substituted
 from nnkiln.ir.types import Array, DType, TensorType
 
 # Takes a node's operator and inputs; returns an equal value, or None to decline.
@@ -58,11 +59,18 @@ class Rules:
 class Rewriter(Builder):
     """Rebuilds a graph, offering each node to the rules and merging equal nodes.
 
-    `after` may replace each value, given it in the old graph and in the new.
+    `after` may replace each value, given it in the old graph and in the new. `sizes` replace
+    dimensions of the outermost graph's inputs and attributes.
     """
 
-    def __init__(self, rules: Rules, after: Callable[[Value, Value], Value] | None = None) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        after: Callable[[Value, Value], Value] | None = None,
+        sizes: Mapping[str, Size] | None = None,
+    ) -> None:
         super().__init__()
+        self.sizes = sizes or {}
         self.after = after
         self.rules = rules
         self.applied = 0
@@ -83,7 +91,7 @@ class Rewriter(Builder):
 
         with self:
             for value in graph.inputs:
-                bind(value, self.input(value.type))
+                bind(value, self.input(value.type.with_shape(substituted(value.shape, self.sizes))))
             for node in graph.nodes:
                 self.origins = node.origins
                 inputs = [new[value] for value in node.inputs]
@@ -93,16 +101,16 @@ class Rewriter(Builder):
                 if known is not None:
                     outputs: Sequence[Value] = [self.known(known, node.output.dtype)]
                 else:
-                    outputs = self.add_many(self._with_rewritten_graphs(node.op), *inputs)
+                    outputs = self.add_many(self._rebuilt(node.op), *inputs)
                 for value in dict.fromkeys(inputs):
                     self.readers[value] += value not in outputs
                 for old, value in zip(node.outputs, outputs, strict=True):
                     bind(old, value)
             return self.finish([new[value] for value in graph.outputs])
 
-    def _with_rewritten_graphs(self, op: Op) -> Op:
+    def _rebuilt(self, op: Op) -> Op:
         if not isinstance(op, ops.Nested):
-            return op
+            return op.with_sizes(self.sizes) if self.sizes else op
         inner = [Rewriter(self.rules, self.after) for _ in op.graphs]
         graphs = [rewriter.sweep(graph) for rewriter, graph in zip(inner, op.graphs, strict=True)]
         self.applied += sum(rewriter.applied for rewriter in inner)
