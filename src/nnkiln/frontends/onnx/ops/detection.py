@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Size
+from nnkiln.frontends.common import sampling
+from nnkiln.frontends.common.boxes import Boxes, columns, for_each, max_in_bins
 from nnkiln.frontends.common.indexing import flatten, true_positions
-from nnkiln.frontends.onnx import sampling
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar, widening
 from nnkiln.frontends.onnx.registry import lowering
@@ -18,41 +18,6 @@ from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, i32, i64
-
-
-def _columns(x: Value, count: int) -> list[Value]:
-    x = build.reshape(x, (*x.shape[:-1], count))
-    return [build.squeeze(build.slice_axis(x, -1, i, 1), -1) for i in range(count)]
-
-
-def _for_each(count: Size, compute: Callable[[Value], Value]) -> Value:
-    return flow.repeat(count, [], lambda index, _: (None, [], [compute(index)]))[0]
-
-
-class Boxes(NamedTuple):
-    top: Value
-    left: Value
-    bottom: Value
-    right: Value
-
-    @staticmethod
-    def of(boxes: Value, centred: bool) -> Boxes:
-        a, b, c, d = _columns(boxes, 4)
-        if centred:
-            return Boxes(b - d / 2, a - c / 2, b + d / 2, a + c / 2)
-        return Boxes(*(build.apply(f, *pair) for f in ("min", "max") for pair in ((a, c), (b, d))))
-
-    def at(self, indices: Value) -> Boxes:
-        return Boxes(*(build.gather(side, indices) for side in self))
-
-    def area(self) -> Value:
-        return build.clamp(self.bottom - self.top, 0) * build.clamp(self.right - self.left, 0)
-
-    def overlap(self, other: Boxes) -> Value:
-        """Intersection over union. Two empty boxes give NaN, which exceeds no threshold."""
-        inner = map(build.apply, ("max", "max", "min", "min"), self, other)
-        shared = Boxes(*inner).area()
-        return shared / (self.area() + other.area() - shared)
 
 
 def _survivors(boxes: Boxes, scores: Value, threshold: Value, limit: Size) -> Value:
@@ -96,7 +61,7 @@ def non_max_suppression(node: OnnxNode) -> Value:
         slots = build.iota(kept.shape[0])
         return build.scatter(build.full((limit,), -1, i64), slots, build.gather(candidates, kept))
 
-    selected = flatten(_for_each(batch * classes, select))
+    selected = flatten(for_each(batch * classes, select))
     places = build.expand_dims(true_positions(selected >= 0), 1)
     groups = places // limit
     return build.concat([groups // classes, groups % classes, build.gather(selected, places)], 1)
@@ -137,7 +102,7 @@ def roi_align(node: OnnxNode) -> Value:
         )
 
     def pool(index: Value) -> Value:
-        left, top, right, bottom = _columns(build.gather(regions, index), 4)
+        left, top, right, bottom = columns(build.gather(regions, index), 4)
         taps = [taps_along(0, top, bottom), taps_along(1, left, right)]
         # The maximum is over the weighted corners, not over interpolated values, as in Caffe2.
         terms = sampling.weighted_taps(images, build.gather(owners, index), taps)
@@ -147,7 +112,7 @@ def roi_align(node: OnnxNode) -> Value:
         sums = build.reduce("add", terms, range(2, 6))
         return sums / build.cast(build.clamp(samples, 1), sums.dtype)
 
-    return channels_first(_for_each(regions.shape[0], pool))
+    return channels_first(for_each(regions.shape[0], pool))
 
 
 @lowering("MaxRoiPool")
@@ -155,31 +120,10 @@ def roi_align(node: OnnxNode) -> Value:
 def max_roi_pool(node: OnnxNode) -> Value:
     bins, scale = node.integers("pooled_shape"), node.real("spatial_scale", 1.0)
     images, regions = _images_and_regions(node, bins)
-    count, height, width, channels = images.shape
-    pixels = build.reshape(images, (count * height * width, channels))
-
-    def spans(axis: int, first: Value, last: Value) -> tuple[Value, Value]:
-        """[bins, widest]: each bin's positions, with its last repeated; and whether it has any."""
-        first, last = (build.apply("round_away", edge * scale) for edge in (first, last))
-        step = build.clamp(last - first + 1, 1) / bins[axis]
-        index = build.expand_dims(build.iota(bins[axis], step.dtype), 1)
-        edges = build.apply("floor", index * step), build.apply("ceil", (index + 1) * step)
-        start, end = (
-            build.apply(
-                "min", build.clamp(build.cast(edge + first, i64), 0), images.shape[1 + axis]
-            )
-            for edge in edges
-        )
-        widest = build.measure(build.clamp(build.reduce("max", end - start, [0, 1]), 0))
-        return build.apply("min", start + build.iota(widest), end - 1), start < end
 
     def pool(index: Value) -> Value:
-        owner, left, top, right, bottom = _columns(build.gather(regions, index), 5)
-        owner = build.check_index(build.cast(owner, i64), count, wrap=False)
-        (rows, has_rows), (columns, has_columns) = spans(0, top, bottom), spans(1, left, right)
-        places = build.expand_dims((owner * height + rows) * width, 1, 3)
-        inside = build.gather(pixels, places + build.expand_dims(columns, 1))
-        filled = build.expand_dims(has_rows, 1) & has_columns
-        return build.where(filled, build.reduce("max", inside, [2, 3]), 0)
+        owner, *edges = columns(build.gather(regions, index), 5)
+        owner = build.check_index(build.cast(owner, i64), images.shape[0], wrap=False)
+        return max_in_bins(images, owner, [edge * scale for edge in edges], bins)
 
-    return channels_first(_for_each(regions.shape[0], pool))
+    return channels_first(for_each(regions.shape[0], pool))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from nnkiln import dims
 from nnkiln.dims import Size
+from nnkiln.frontends.common import sampling
 from nnkiln.frontends.common.indexing import coordinate
-from nnkiln.frontends.onnx import sampling
 from nnkiln.frontends.onnx.checks import require_equal
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import channels_first, channels_last, sizes_in, widening
