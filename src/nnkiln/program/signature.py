@@ -40,12 +40,16 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output as the compiler sees it, with symbolic sizes."""
+    """An input or output as the compiler sees it, with symbolic sizes.
+
+    An `optional` input may be given as None, which reaches the model as an empty vector.
+    """
 
     name: str
     dtype: np.dtype[Any]
     shape: Shape | None
     quantization: Quantization | None = None
+    optional: bool = False
 
     @property
     def info(self) -> TensorInfo:

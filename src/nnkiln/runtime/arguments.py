@@ -48,6 +48,8 @@ def outputs_in_order(out: Mapping[str, object], names: Sequence[str]) -> tuple[o
 def clean_array(value: Any, port: Port) -> Array:
     """Python's numbers are converted. An array is never converted, only copied if it must be."""
     dtype = np.dtype(port.dtype.name)
+    if value is None and port.optional:
+        return np.zeros(0, dtype)
     untyped = type(value) in (bool, int, float) or isinstance(value, list | tuple | range)
     try:
         by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)

@@ -30,6 +30,10 @@ class RunOptions:
     loop_timeout: float
 
 
+class LoopTimeout(LimitExceeded):
+    """Tells a limit on time from one on memory."""
+
+
 class Executable:
     """Its memory is freed by `free`, or when it and all its builtins are gone."""
 
@@ -103,7 +107,7 @@ class Executable:
             )
         if status == Status.TIMEOUT:
             seconds = self._options.loop_timeout
-            return LimitExceeded(f"a loop ran for longer than loop_timeout={seconds} s")
+            return LoopTimeout(f"a loop ran for longer than loop_timeout={seconds} s")
         if status == Status.MISMATCH:
             return InvalidInput("an input changed while the model was using it")
         assert status == Status.CLOSED, status
