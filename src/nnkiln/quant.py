@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,16 @@ from nnkiln.errors import InvalidInput
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-__all__ = ["dequantize", "from_float16", "quantize", "quantize_multiplier", "to_float16"]
+__all__ = [
+    "dequantize",
+    "from_float16",
+    "inverse_sqrt_multiplier",
+    "quantize",
+    "quantize_multiplier",
+    "quantize_multiplier_greater_than_one",
+    "quantize_multiplier_smaller_than_one",
+    "to_float16",
+]
 
 _STORED_TYPES = ("int8", "uint8", "int16", "uint16")
 _QUIET_NAN_BIT = 0x200
@@ -102,3 +112,49 @@ def quantize_multiplier(value: float) -> tuple[int, int]:
         multiplier //= 2
         shift += 1
     return (0, 0) if shift < -31 else (multiplier, shift)
+
+
+def quantize_multiplier_smaller_than_one(value: float) -> tuple[int, int]:
+    """`quantize_multiplier` for a value in (0, 1) that does not round to 1. The shift is ≤ 0."""
+    if not 0 < value < 1 or quantize_multiplier(value)[1] > 0:
+        raise ValueError(f"the multiplier must lie between 0 and 1 once rounded, but is {value}")
+    return quantize_multiplier(value)
+
+
+def quantize_multiplier_greater_than_one(value: float) -> tuple[int, int]:
+    """`quantize_multiplier` for a value above 1. The shift is positive."""
+    if not value > 1:
+        raise ValueError(f"the multiplier must be greater than 1, but is {value}")
+    return quantize_multiplier(value)
+
+
+def inverse_sqrt_multiplier(value: int, reverse_shift: int = 1) -> tuple[int, int]:
+    """`(multiplier, reverse_shift · shift)` with `1 / √value ≈ multiplier · 2^(−31 − shift)`.
+
+    `value` is an int32 that is not negative, and 0 counts as 1. With `reverse_shift=-1`, the pair
+    reads as that of `quantize_multiplier`. This is gemmlowp's five steps of Newton's method in
+    fixed point, bit for bit, and not the nearest multiplier.
+    """
+    value = operator.index(value)
+    if not 0 <= value < 2**31:
+        raise ValueError(f"the value must be from 0 to 2³¹ − 1, but is {value}")
+    if reverse_shift not in (1, -1):
+        raise ValueError(f"reverse_shift must be 1 or -1, not {reverse_shift}")
+    if value <= 1:
+        return 2**31 - 1, 0
+
+    def product(a: int, b: int) -> int:
+        return (a * b + 2**30) >> 31
+
+    def saturated(x: int) -> int:
+        return min(max(x, -(2**31)), 2**31 - 1)
+
+    pairs = (29 - value.bit_length()) // 2  # an even shift brings the value into [2²⁷, 2²⁹)
+    normal = value << 2 * pairs if pairs >= 0 else value >> 2
+    half = ((normal >> 1) + 1) >> 1
+    estimate = 2**28
+    for _ in range(5):
+        cube = saturated(product(product(estimate, estimate), estimate) << 6)
+        estimate = saturated((product(estimate, 3 * 2**27) - product(cube, half)) << 3)
+    multiplier, shift = product(estimate, round(2**30.5)), 11 - pairs
+    return multiplier << max(-shift, 0), reverse_shift * max(shift, 0)
