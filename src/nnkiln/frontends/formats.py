@@ -45,11 +45,17 @@ def open_reader(
     for prefix, what in _NOT_MODELS.items():
         if data.startswith(prefix):
             raise InvalidModel(f"the file is {what}")
-    from nnkiln.frontends.onnx import OnnxReader
+    reader: Reader
+    if data.startswith(b"\x89NNAPI\r\n"):
+        from nnkiln.frontends.nnapi.reader import NnapiReader
 
-    reader = OnnxReader(data, folder)
+        name, reader = "NNAPI", NnapiReader(data)
+    else:
+        from nnkiln.frontends.onnx import OnnxReader
+
+        name, reader = "ONNX", OnnxReader(data, folder)
     if rounding is not None:
-        raise InvalidInput(f"rounding={rounding!r} is for TFLite models; ONNX has one rule")
+        raise InvalidInput(f"rounding={rounding!r} is for TFLite models; {name} has one rule")
     if signature is not None:
-        raise InvalidInput(f"signature={signature!r} is for TFLite models; ONNX has one graph")
+        raise InvalidInput(f"signature={signature!r} is for TFLite models; {name} has one graph")
     return reader

@@ -87,8 +87,12 @@ def read_source(source: object) -> Source:
             raise InvalidModel(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if type(source).__name__ == "ModelProto":
         return _from_bytes(source.SerializeToString(deterministic=True))  # type: ignore[attr-defined]
+    from nnkiln.frontends.nnapi.builder import Model
+
+    if isinstance(source, Model):
+        return _from_bytes(source.to_bytes())
     raise InvalidInput(
-        f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}"
+        f"a model is a path, bytes, an onnx.ModelProto or nnapi.Model, not {type(source).__name__}"
     )
 
 

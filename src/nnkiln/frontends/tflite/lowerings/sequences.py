@@ -24,7 +24,9 @@ class Cell(Protocol):
 
 
 def cell_activation(x: Value, activation: str) -> Value:
-    return build.apply("tanh", x) if activation == "TANH" else activate(x, activation)
+    if activation in ("TANH", "SIGMOID"):  # only NNAPI has the second
+        return build.apply(activation.lower(), x)
+    return activate(x, activation)
 
 
 def run_cell(

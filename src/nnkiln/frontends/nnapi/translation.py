@@ -1,0 +1,177 @@
+"""Walking a valid model's subgraphs, and handing each operation to its lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.frontends.nnapi import operation_rules, signatures
+from nnkiln.frontends.nnapi.operations import LOWERINGS
+from nnkiln.frontends.nnapi.operations.registry import Call
+from nnkiln.frontends.nnapi.records import Operand, Operation, Program, Subgraph, origin
+from nnkiln.frontends.reader import NotStatic
+from nnkiln.frontends.tflite.lowerings.tensors import Element, Quant, Tensor
+from nnkiln.ir import build
+from nnkiln.ir.builder import Builder, current
+from nnkiln.ir.graph import Value
+from nnkiln.ir.op import require
+from nnkiln.ir.types import TensorType, f16, f32, i64, u64
+
+# Subgraphs are inlined at each call, so a small model can describe an exponentially large graph.
+MAX_INLINING = 256
+
+
+class _OperationError(InvalidModel):
+    """Already names its operation."""
+
+
+def conformed(value: Value, operand: Operand) -> Value:
+    """`value` with all that the operand declares of its shape; a conflict is an error."""
+    if operand.is_tensor and value.rank == 0:
+        value = build.reshape(value, (1,))
+    if not operand.dimensions:
+        return value
+    rule = f"its shape is {list(value.shape)}, but is declared as {list(operand.dimensions)}"
+    require(value.rank == len(operand.dimensions), rule)
+    shape = [known or size for known, size in zip(operand.dimensions, value.shape, strict=True)]
+    for declared, size in zip(shape, value.shape, strict=True):
+        build.require_at_most(declared, size, rule)
+        build.require_at_most(size, declared, rule)
+    return build.reshape(value, shape)
+
+
+def _quant(operand: Operand) -> Quant | None:
+    if (scales := operand.channel_scales) is not None:
+        return Quant(np.array(scales, f32), np.zeros(len(scales), i64), operand.channel_dim)
+    if not operand.scale:
+        return None
+    return Quant(np.array([operand.scale], f32), np.array([operand.zero_point], i64))
+
+
+def _constant(operand: Operand) -> Value | None:
+    if operand.subgraph is not None:
+        return build.constant(operand.subgraph, i64)
+    if operand.data is None:
+        return None
+    if operand.dtype.kind == "b":  # any byte but 0 is true
+        return build.constant(np.frombuffer(operand.data, np.uint8).reshape(operand.dimensions) > 0)
+    return build.constant(np.frombuffer(operand.data, operand.dtype).reshape(operand.dimensions))
+
+
+def _stand_in(operand: Operand) -> Value:
+    """Any value that the operand may have, with which to go on to the next operation."""
+    declared = operand.dimensions or (0,) * operand.is_tensor
+    shape = tuple(size or dims.size_of(current().new_dim()) for size in declared)
+    return current().input(TensorType(operand.dtype, shape))
+
+
+class Translator:
+    """One translation of a model. `refusals` are by position in the main subgraph.
+
+    A `survey` only looks for refusals, and passes over all that needs a run's inputs.
+    """
+
+    def __init__(self, program: Program, state: Sequence[Value], *, survey: bool = False) -> None:
+        self.state = list(state)
+        self.refusals: dict[int, str] = {}
+        self._program = program
+        self._survey = survey
+        self._steps_left = MAX_INLINING * sum(len(g.operations) + 1 for g in program.subgraphs)
+
+    def enter(self, arguments: Sequence[Value]) -> Sequence[Value]:
+        try:
+            return self._run(0, arguments)
+        except _OperationError as error:
+            raise InvalidModel(*error.args) from error.__cause__
+
+    def call(self, subgraph: int, arguments: Sequence[Value]) -> Sequence[Value]:
+        graph = self._program.subgraphs[subgraph]
+        pairs = zip(arguments, graph.inputs, strict=True)
+        return self._run(subgraph, [conformed(x, graph.operands[index]) for x, index in pairs])
+
+    def output_count(self, subgraph: int) -> int:
+        return len(self._program.subgraphs[subgraph].outputs)
+
+    def _run(self, number: int, arguments: Sequence[Value]) -> list[Value]:
+        graph = self._program.subgraphs[number]
+        self._steps_left -= len(graph.operations) + 1
+        if self._steps_left < 0:
+            raise LimitExceeded("the model's subgraphs are called too often to be inlined")
+        values = dict(zip(graph.inputs, arguments, strict=True))
+        for position, operation in enumerate(graph.operations):
+            try:
+                results = self._named(origin(number, position, operation), graph, operation, values)
+            except (Unsupported, NotStatic, InvalidModel) as error:
+                # After a refusal, the stand-ins may be what is at fault.
+                forgiven = self._survey or self.refusals or isinstance(error, Unsupported)
+                if number or not forgiven:
+                    raise
+                if isinstance(error, Unsupported):
+                    self.refusals[position] = str(error)
+                results = [_stand_in(graph.operands[index]) for index in operation.outputs]
+            values.update(zip(operation.outputs, results, strict=True))
+        return [values[index] for index in graph.outputs]
+
+    def _named(
+        self, place: str, graph: Subgraph, operation: Operation, values: dict[int, Value]
+    ) -> list[Value]:
+        try:
+            with current().at(place), np.errstate(all="ignore"):
+                return self._lower(graph, operation, values)
+        except Unsupported as error:
+            raise Unsupported(f"{place}: {error}") from None
+        except NotStatic as request:
+            request.origin = request.origin or place
+            raise
+        except _OperationError:
+            raise
+        except InvalidModel as error:
+            raise _OperationError(f"{place}: {error}") from None
+        except (ArithmeticError, LookupError, ValueError) as error:
+            # These come from operands that break a rule which no lowering checks.
+            raise _OperationError(f"{place}: inconsistent operands: {error}") from error
+
+    def _lower(
+        self, graph: Subgraph, operation: Operation, values: dict[int, Value]
+    ) -> list[Value]:
+        lowering, operands = LOWERINGS[operation.type.name], graph.operands
+        inputs: list[Tensor | None] = []
+        for index, slot in zip(
+            operation.inputs, signatures.match(operation, operands), strict=True
+        ):
+            value = values[index] if index in values else _constant(operands[index])
+            if value is None or (slot.optional and value.type.size == 0):
+                inputs.append(None)
+                continue
+            if lowering.widens and value.dtype == f16:
+                value = build.cast(value, f32)
+            inputs.append(Tensor.of(value, _quant(operands[index])))
+        operation_rules.check_ranks(operation, [0 if x is None else x.rank for x in inputs])
+
+        declared = [operands[index] for index in operation.outputs]
+        outputs = [Element(operand.dtype, _quant(operand)) for operand in declared]
+        is_half = declared[0].dtype == f16
+        if lowering.widens:
+            outputs = [replace(x, dtype=f32) if x.dtype == f16 else x for x in outputs]
+        returned = lowering.function(Call(operation.type.name, outputs, self, is_half), *inputs)
+        results = [returned] if isinstance(returned, Value) else list(returned)
+        count = len(results)
+        require(count == len(declared), f"it gives {count} outputs here, not {len(declared)}")
+        for position, (index, operand) in enumerate(zip(operation.outputs, declared, strict=True)):
+            try:
+                results[position] = conformed(build.cast(results[position], operand.dtype), operand)
+            except InvalidModel as error:
+                raise InvalidModel(f"{operand.label(index)}: {error}") from None
+        return results
+
+
+def refused_operations(program: Program) -> set[int]:
+    """The positions of the main subgraph's operations that cannot be compiled."""
+    with Builder():
+        translator = Translator(program, [build.constant(0, u64)], survey=True)
+        translator.enter([_stand_in(program.main.operands[i]) for i in program.main.inputs])
+    return set(translator.refusals)
