@@ -29,6 +29,7 @@ def _emulated(target):
         wide_dot=replace(target.wide_dot, intrinsic=None),
         narrow_dot=narrow,
         budgeted_dot=None,
+        pack_intrinsic=None,
     )
 
 

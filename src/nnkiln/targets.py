@@ -49,6 +49,7 @@ class Target:
     `vector_bytes` is 0 where there are no vectors, and `scalar_types` are the element types that
     vectors cannot hold. `registers` are those that a tile of sums and its operands may fill.
     `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
+    `pack_intrinsic` names the instruction for that, which LLVM does not always pick unasked.
     With `aligned_elements`, every element lies at a multiple of its size.
 
     A `compact` target counts bytes before cycles: one thread, no unrolling, no Winograd, no
@@ -72,6 +73,7 @@ class Target:
     abi: str = ""
     scalar_types: tuple[str, ...] = ()
     narrows_in_pairs: bool = True
+    pack_intrinsic: str | None = None
     aligned_elements: bool = False
     compact: bool = False
 
@@ -102,7 +104,7 @@ def _with_vnni(base: Target, name: str, feature: str, flag: str) -> Target:
     return replace(
         base,
         name=name,
-        features=feature,
+        features=f"{feature},+fast-dpwssd",  # or LLVM splits it into a multiply and an add
         needs=f"{base.needs} {flag}",
         wide_dot=Dot("int16", "int16", 2, f"llvm.x86.avx512.vpdpwssd.{bits}"),
         narrow_dot=Dot("uint8", "int8", 4, f"llvm.x86.avx512.vpdpbusd.{bits}"),
@@ -137,6 +139,7 @@ _X86_64_V3 = replace(
     vector_bytes=32,
     wide_dot=_pmaddwd("llvm.x86.avx2.pmadd.wd"),
     budgeted_dot=_pmaddubsw("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    pack_intrinsic="llvm.x86.avx2.packssdw",
     has_fma=True,
 )
 _X86_64_V4 = replace(
@@ -146,6 +149,7 @@ _X86_64_V4 = replace(
     needs=f"{_X86_64_V3.needs} avx512f avx512bw avx512cd avx512dq avx512vl",
     vector_bytes=64,
     vector_register_class="v",
+    pack_intrinsic="llvm.x86.avx512.packssdw.512",
     registers=32,
     wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
     budgeted_dot=_pmaddubsw("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),

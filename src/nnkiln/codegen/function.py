@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkiln.codegen import llvm
-from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable
+from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable, split
 from nnkiln.ir.types import Array, DType, boolean, i16, i32, i64, u8
 from nnkiln.targets import Dot, Target
 
@@ -224,6 +224,16 @@ class Function:
         result = self._intrinsic(dot.intrinsic, sums.lanes, *modes, *operands)
         # Left to itself, LLVM reorders a chain of these additions and runs out of registers.
         return result if dot.accumulates else (sums + result).opaque()
+
+    def saturate_to_int16(self, x: Value) -> Value:
+        name = self.target.pack_intrinsic
+        if name is None or x.lanes != self.lanes(i16):
+            return x.at_least(-(2**15)).at_most(2**15 - 1).cast(i16)
+        packed = self._intrinsic(name, x.lanes, *split(x, 2), dtype=i16)
+        # It takes four lanes from each half in turn.
+        return packed.shuffle(
+            [8 * (i // 4) + 4 * h + i % 4 for h in (0, 1) for i in range(x.lanes // 2)]
+        )
 
     def _intrinsic(self, name: str, lanes: int, *operands: Value, dtype: DType = i32) -> Value:
         registers = [operand.register for operand in operands]

@@ -92,7 +92,7 @@ def clamp_after_packing(op: ops.Cast, x: Value) -> Value | None:
     least, greatest = extremes(i16)
     if not least < clamp.low <= clamp.high < greatest or not take_over(x):
         return None
-    packed = build.cast(build.clamp(source, least, greatest), i16)
+    packed = current().add(ops.Saturate(), source)
     return build.cast(build.clamp(packed, clamp.low, clamp.high), op.dtype)
 
 

@@ -58,6 +58,9 @@ def _derive(value: Value, depth: int) -> Range | None:
         case ops.Clamp(least, greatest):
             low, high = operand(0)
             return np.clip(low, least, greatest), np.clip(high, least, greatest)
+        case ops.Saturate():
+            low, high = operand(0)
+            return op.reference(low), op.reference(high)
         case ops.Rescale(_, zero_point, least, greatest):
             shifts = [np.clip(bound, 1, 62) for bound in operand(2)]
             scales = _corners(operand(1), (2.0 ** -shifts[1], 2.0 ** -shifts[0]))

@@ -79,7 +79,7 @@ class _Depthwise:
             for tap in itertools.product(*map(range, window))
         ]
         dot = find_dot(k.target, x.dtype, weights.dtype)
-        self.multiplier = Multiplier(k, bias.dtype, dot if dot and dot.depth == 2 else None)
+        self.multiplier = Multiplier(k, bias.dtype, dot if dot and dot.depth <= 2 else None)
         self.paired = self.multiplier.depth == 2
         self.lanes = self.multiplier.lanes * self.multiplier.depth
         self.steps = (
@@ -166,6 +166,6 @@ class _Depthwise:
 
     def _operands(self, vectors: list[Value]) -> list[Value]:
         if not self.paired:
-            return [vectors[0].cast(self.multiplier.sum_type)]
+            return [vectors[0].cast(self.multiplier.weight_type)]
         pairs = [[lane for c in half for lane in (c, self.lanes + c)] for half in self.halves]
         return [vectors[0].shuffle(lanes, vectors[-1]) for lanes in pairs]

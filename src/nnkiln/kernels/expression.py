@@ -98,6 +98,8 @@ class Expression:
                 return x.bitcast(dtype)
             case ops.Narrowed(dtype, offset):
                 return (x - offset).cast(dtype)
+            case ops.Saturate():
+                return self.k.saturate_to_int16(x)
             case ops.Clamp(low, high):
                 return _clamp(x, low, high)
             case ops.Rescale(rounding, zero_point, low, high):

@@ -12,7 +12,7 @@ from nnkiln.ir.ops.elementwise import (
     Select,
     Table,
 )
-from nnkiln.ir.ops.lowered import Copy, HighRescale, Narrowed, Packed
+from nnkiln.ir.ops.lowered import Copy, HighRescale, Narrowed, Packed, Saturate
 from nnkiln.ir.ops.movement import Concat, Gather, Pad, Scatter
 from nnkiln.ir.ops.products import Conv, MatMul, Product
 from nnkiln.ir.ops.reductions import ArgReduce, ArgSort, Reduce, Scan
@@ -24,6 +24,6 @@ __all__ = [
     "ArgReduce", "ArgSort", "Bitcast", "Broadcast", "Cast", "CheckIndex", "Clamp", "Concat",
     "Constant", "Conv", "Copy", "Elementwise", "Gather", "HighRescale", "If", "IndexMap", "Iota",
     "Loop", "Map", "MatMul", "Measure", "Narrowed", "Nested", "Packed", "Pad", "Product", "Reduce",
-    "Rescale", "Reshape", "Scan", "Scatter", "Select", "Sizes", "Slice", "Table", "Transpose",
-    "Windows", "WinogradInput", "WinogradOutput",
+    "Rescale", "Reshape", "Saturate", "Scan", "Scatter", "Select", "Sizes", "Slice", "Table",
+    "Transpose", "Windows", "WinogradInput", "WinogradOutput",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.ir.op import Op, operator
 from nnkiln.ir.ops.elementwise import Elementwise
-from nnkiln.ir.types import Array, DType, TensorType, i32, i64
+from nnkiln.ir.types import Array, DType, TensorType, extremes, i16, i32, i64
 
 
 @operator
@@ -56,6 +56,17 @@ class HighRescale(Elementwise):
     ) -> Any:
         high = ((x.astype(i32) << self.left).astype(i64) * multiplier) >> 32
         return (high + np.where(x < 0, if_negative, addend)) >> right
+
+
+@operator
+class Saturate(Elementwise):
+    """An int32 as the nearest int16."""
+
+    def element_type(self, source: DType) -> DType:
+        return i16
+
+    def reference(self, x: Array) -> Any:
+        return np.clip(x, *extremes(i16))
 
 
 @operator
