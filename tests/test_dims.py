@@ -60,6 +60,15 @@ def test_equal_sizes_have_one_form():
     assert A - A == 0
 
 
+def test_a_broadcast_names_each_size_once():
+    both = dims.broadcast(A, B - 1)
+    assert dims.broadcast(dims.broadcast(both, A), dims.broadcast(B - 1, both)) == both
+    for a, b, expected in [(1, 6, 5), (5, 2, 5), (5, 6, 5), (0, 2, 0), (1, 1, 0)]:
+        values = {"a": a, "b": b}
+        assert dims.evaluate(both, values) == expected
+        assert dims.fold(both, lambda d, v=values: v[d.name], {"min": min, "max": max}) == expected
+
+
 def test_a_dimension_needs_ordered_bounds():
     with pytest.raises(nnkiln.InvalidInput, match="min=5 and max=4"):
         nnkiln.Dim("batch", min=5, max=4)

@@ -41,7 +41,7 @@ class Dim:
 class Call:
     """A step that polynomials cannot express. Division by zero gives zero."""
 
-    function: Literal["floordiv", "min", "max"]
+    function: Literal["floordiv", "min", "max", "broadcast"]
     left: Size
     right: Size
 
@@ -194,6 +194,28 @@ def maximum(left: Size, right: Size) -> Size:
     return size_of(Call("max", *sorted((left, right), key=str)))
 
 
+def broadcast(left: Size, right: Size) -> Size:
+    """The size that two axes broadcast to, if they can: the greater, or 0 if either is 0.
+
+    Each size appears once in the result, which would otherwise double with every operator.
+    """
+    if at_most(left, 0) or at_most(right, 0):
+        return 0
+    if at_most(1, left) and at_most(1, right):
+        return maximum(left, right)
+    result, *others = sorted({*_broadcast_parts(left), *_broadcast_parts(right)}, key=str)
+    for other in others:
+        result = size_of(Call("broadcast", result, other))
+    return result
+
+
+def _broadcast_parts(size: Size) -> list[Size]:
+    match as_atom(size):
+        case Call("broadcast", left, right):
+            return [*_broadcast_parts(left), right]
+    return [size]
+
+
 def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
@@ -212,7 +234,10 @@ def split_factor(size: Size) -> tuple[int, Size]:
 
 
 def fold(size: Size, leaf: Callable[[Dim], Any], functions: Mapping[str, Any]) -> Any:
-    """Computes `size` in any arithmetic, given each dimension's value and the three functions."""
+    """Computes `size` in any arithmetic, given each dimension's value and `Call`'s functions.
+
+    "broadcast" may be left out: it follows from "min" and "max".
+    """
     total: Any = 0
     for atoms, factor in _terms(size):
         term: Any = factor
@@ -220,15 +245,22 @@ def fold(size: Size, leaf: Callable[[Dim], Any], functions: Mapping[str, Any]) -
             if isinstance(atom, Dim):
                 term = term * leaf(atom)
             else:
-                operands = (fold(side, leaf, functions) for side in (atom.left, atom.right))
-                term = term * functions[atom.function](*operands)
+                left, right = (fold(side, leaf, functions) for side in (atom.left, atom.right))
+                term = term * _call(atom.function, left, right, functions)
         total = total + term
     return total
 
 
+def _call(function: str, left: Any, right: Any, functions: Mapping[str, Any]) -> Any:
+    if function in functions:
+        return functions[function](left, right)
+    least, greatest = functions["min"], functions["max"]
+    return greatest(left, right) * greatest(least(least(left, right), 1), 0)
+
+
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """`size`, with the dimensions named in `values` replaced."""
-    functions = {"floordiv": _floordiv, "min": minimum, "max": maximum}
+    functions = {"floordiv": _floordiv, "min": minimum, "max": maximum, "broadcast": broadcast}
     result: Size = fold(size, lambda dim: values.get(dim.name, size_of(dim)), functions)
     return result
 
@@ -304,6 +336,8 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
         return min(low, right_low), min(high, right_high)
     if atom.function == "max":
         return max(low, right_low), max(high, right_high)
+    if atom.function == "broadcast":
+        return 0, max(high, right_high, 0)
     if right_low > 0:
         corners = [a // b for a in (low, high) for b in (right_low, right_high)]
         return min(corners), max(corners)

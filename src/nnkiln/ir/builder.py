@@ -202,7 +202,7 @@ def _broadcast_size(a: Size, b: Size) -> Size:
         return a
     if a == 1 or _decides(b, a):
         return b
-    return dims.maximum(a, b) * dims.minimum(dims.minimum(a, b), 1)
+    return dims.broadcast(a, b)
 
 
 def _decides(size: Size, other: Size) -> bool:
