@@ -57,9 +57,10 @@ def test_operator(case, seed, request):
 
 
 def test_every_lowering_has_cases():
-    """The others take more than one node, and have tests of their own."""
+    """The others take more than one node or special inputs, and have tests of their own."""
     assert LOWERINGS.keys() - {case.name for case in CASES} == {
         *("IF", "WHILE", "STABLEHLO_COMPOSITE"),
         *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
         *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "DENSIFY", "Convolution2DTransposeBias"),
+        *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess"),
     }

@@ -10,7 +10,9 @@ from functools import cache
 from typing import Any
 
 import tflite
+from flatbuffers import flexbuffers
 
+from nnkiln.errors import InvalidModel
 from nnkiln.frontends.tflite.lowerings.windows import Window
 from nnkiln.ir.op import require
 
@@ -61,12 +63,41 @@ def builtin_options(operator: Any) -> tuple[dict[str, Any], frozenset[str]]:
 
 def custom_options(name: str, data: bytes) -> dict[str, Any]:
     """The options of the custom operators that have a lowering."""
+    if name == "TFLite_Detection_PostProcess":
+        return _detection_options(name, data)
     if name != "Convolution2DTransposeBias":
         return {}
     require(len(data) >= 12, f"{name} has {len(data)} bytes of options, not 12 or more")
     padding, stride_w, stride_h = struct.unpack_from("<3i", data)
     require(padding in (1, 2), f"{name} has the unknown padding {padding}")
     return {"window": Window("SAME" if padding == 1 else "VALID", (stride_h, stride_w), (1, 1))}
+
+
+def _detection_options(name: str, data: bytes) -> dict[str, Any]:
+    """Converters copy other attributes of the node into this map too, which LiteRT ignores."""
+    try:
+        entries = flexbuffers.GetRoot(data).AsMap
+
+        def number(key: str, default: float | None = None) -> float:
+            try:
+                entry = entries[key]
+            except KeyError:
+                require(default is not None, f"{name} lacks the option {key}")
+                return default or 0
+            return float(entry.AsFloat)
+
+        counts = ("max_detections", "max_classes_per_detection", "num_classes")
+        return {
+            **{key: int(number(key)) for key in counts},
+            **{key: number(key) for key in ("nms_score_threshold", "nms_iou_threshold")},
+            "detections_per_class": int(number("detections_per_class", 100)),
+            "use_regular_nms": bool(number("use_regular_nms", 0)),
+            "scales": tuple(number(f"{side}_scale") for side in "yxhw"),
+        }
+    except InvalidModel:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+        raise InvalidModel(f"the options of {name} are damaged") from None
 
 
 @cache

@@ -7,35 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.dims import Size
 from nnkiln.frontends.common import sampling
 from nnkiln.frontends.common.boxes import Boxes, columns, for_each, max_in_bins
 from nnkiln.frontends.common.indexing import flatten, true_positions
+from nnkiln.frontends.common.suppression import dropping_above, suppress
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar, widening
 from nnkiln.frontends.onnx.registry import lowering
-from nnkiln.ir import build, flow
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import f32, i32, i64
-
-
-def _survivors(boxes: Boxes, scores: Value, threshold: Value, limit: Size) -> Value:
-    """Up to `limit` positions, best first. Searching for each is cheaper than sorting them all."""
-    positions = build.iota(scores.shape[0], i32)
-
-    def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        left, peak = carried
-        # Two vectorised reductions are several times faster than one search for a position.
-        best = build.reduce("min", build.where(left >= peak, positions, dims.MAX_DIM), [0])
-        is_best = build.apply("equal", positions, best)
-        left = build.where(is_best | (boxes.overlap(boxes.at(best)) > threshold), -np.inf, left)
-        peak = build.reduce("max", left, [0])
-        return (peak > -np.inf) & (count + 1 < limit), [left, peak], [best]
-
-    start = build.constant(dims.minimum(limit, scores.shape[0]), i64) > 0
-    scores = build.clamp(scores, np.finfo(f32).min.item())  # −∞ marks a box that is gone
-    return flow.repeat_while(start, [scores, build.reduce("max", scores, [0])], pick)[2]
+from nnkiln.ir.types import f32, i64
 
 
 @lowering("NonMaxSuppression", since=10)
@@ -55,11 +37,12 @@ def non_max_suppression(node: OnnxNode) -> Value:
     def select(group: Value) -> Value:
         """The boxes of one class in one image, padded with −1."""
         own = build.gather(scores, group)
-        candidates = true_positions(own >= -np.inf if floor is None else own > scalar(floor))
-        sides = Boxes.of(build.gather(boxes, group // classes * count + candidates), centred)
-        kept = _survivors(sides, build.gather(own, candidates), overlap, limit)
-        slots = build.iota(kept.shape[0])
-        return build.scatter(build.full((limit,), -1, i64), slots, build.gather(candidates, kept))
+        allowed = own >= -np.inf if floor is None else own > scalar(floor)
+
+        def boxes_at(positions: Value) -> Boxes:
+            return Boxes.of(build.gather(boxes, group // classes * count + positions), centred)
+
+        return suppress(boxes_at, own, allowed, limit, dropping_above(overlap))[0]
 
     selected = flatten(for_each(batch * classes, select))
     places = build.expand_dims(true_positions(selected >= 0), 1)

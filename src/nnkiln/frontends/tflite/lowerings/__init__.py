@@ -12,6 +12,7 @@ from nnkiln.frontends.tflite.lowerings import (  # noqa: F401 - importing a fami
     conversions,
     convolutions,
     dense,
+    detection,
     gathers,
     joining,
     layouts,

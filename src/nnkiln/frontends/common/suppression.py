@@ -1,0 +1,60 @@
+"""Non-maximum suppression: keeping the best boxes, each of which lowers its neighbours' scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnkiln import dims
+from nnkiln.dims import Size
+from nnkiln.frontends.common.boxes import Boxes
+from nnkiln.frontends.common.indexing import true_positions
+from nnkiln.ir import build, flow
+from nnkiln.ir.graph import Operand, Value
+from nnkiln.ir.types import f32, i32, i64
+
+# The score of a box that is out of the running.
+GONE = -np.inf
+
+# Takes the scores, and their boxes' overlaps with the one just kept; gives the new scores.
+Rescore = Callable[[Value, Value], Value]
+
+
+def dropping_above(threshold: Operand) -> Rescore:
+    return lambda scores, overlaps: build.where(overlaps > threshold, GONE, scores)
+
+
+def suppress(
+    boxes_at: Callable[[Value], Boxes], scores: Value, allowed: Value, limit: Size, rescore: Rescore
+) -> tuple[Value, Value]:
+    """The positions of the boxes kept, and the scores that they had then.
+
+    Both have length `limit`, padded with −1 and `GONE`. The best comes first; among equals, the
+    earliest.
+    """
+    candidates = true_positions(allowed)
+    kept, peaks = _survivors(boxes_at(candidates), build.gather(scores, candidates), limit, rescore)
+    slots = build.iota(kept.shape[0])
+    return (
+        build.scatter(build.full((limit,), -1, i64), slots, build.gather(candidates, kept)),
+        build.scatter(build.full((limit,), GONE, f32), slots, peaks),
+    )
+
+
+def _survivors(boxes: Boxes, scores: Value, limit: Size, rescore: Rescore) -> Sequence[Value]:
+    """Searching for each box is cheaper than sorting them all."""
+    positions = build.iota(scores.shape[0], i32)
+
+    def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        left, peak = carried
+        # Two vectorised reductions are several times faster than one search for a position.
+        best = build.reduce("min", build.where(left >= peak, positions, dims.MAX_DIM), [0])
+        left = rescore(left, boxes.overlap(boxes.at(best)))
+        left = build.where(build.apply("equal", positions, best), GONE, left)
+        following = build.reduce("max", left, [0])
+        return (following > GONE) & (count + 1 < limit), [left, following], [best, peak]
+
+    start = build.constant(dims.minimum(limit, scores.shape[0]), i64) > 0
+    scores = build.clamp(scores, np.finfo(f32).min.item())
+    return flow.repeat_while(start, [scores, build.reduce("max", scores, [0])], pick)[2:]
