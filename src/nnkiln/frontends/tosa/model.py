@@ -15,7 +15,7 @@ from nnkiln.ir.types import Array, DType
 from nnkiln.program.signature import Quantization
 
 MAX_NESTING = 32
-# The specification's level 8K. One number can fill a constant of any size, so there must be a limit.
+# The specification's level 8K. One number can fill a constant of any size, so a limit is needed.
 MAX_ELEMENTS = 2**31 - 1
 
 # Element types go by MLIR's names.

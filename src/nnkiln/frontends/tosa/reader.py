@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,6 +17,9 @@ from nnkiln.frontends.tosa.translation import Translator
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import Array
 from nnkiln.program.signature import Description, Port
+
+# A variable's first content is stored whole, however few bytes of the file describe it.
+MAX_STATE_BYTES = 1 << 28
 
 
 class TosaReader:
@@ -34,9 +38,13 @@ class TosaReader:
 
     @cached_property
     def state(self) -> Sequence[Array]:
+        variables = self._model.variables.values()
+        size = sum(math.prod(v.type.static_shape) * v.type.dtype.itemsize for v in variables)
+        if size > MAX_STATE_BYTES:
+            raise Unsupported(f"the variables take {size} bytes; the limit is {MAX_STATE_BYTES}")
         return [
-            np.zeros(v.type.static_shape, v.type.dtype) if v.initial is None else v.initial
-            for v in self._model.variables.values()
+            np.zeros(v.type.static_shape, v.type.dtype) if v.initial is None else v.initial.copy()
+            for v in variables
         ]
 
     def translate(self, inputs: Sequence[Value]) -> Sequence[Value]:
@@ -55,9 +63,10 @@ def _ports(tensors: Sequence[Tensor]) -> tuple[Port, ...]:
             name += f"_{position}"
         if type.element not in DTYPES:
             raise Unsupported(f"the input or output {name!r} holds {type.element}")
-        shape = type.shape and tuple(
+        sizes = tuple(
             dims.size_of(dims.Dim(f"{name}_{axis}")) if size is None else size
-            for axis, size in enumerate(type.shape)
+            for axis, size in enumerate(type.shape or ())
         )
+        shape = None if type.shape is None else sizes
         ports[name] = Port(name, type.dtype, shape, type.quantization)
     return tuple(ports.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,7 @@ from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.frontends.tosa.lowerings import LOWERINGS
 from nnkiln.frontends.tosa.lowerings.registry import Node
-from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Opaque, Operation, Type
+from nnkiln.frontends.tosa.model import DTYPES, MAX_ELEMENTS, Block, Model, Opaque, Operation, Type
 from nnkiln.ir import build
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
@@ -120,6 +121,8 @@ class Translator:
 
 def _check(value: Value, declared: Type, what: str) -> None:
     """A symbolic size is let pass: only a run can tell it."""
+    count = math.prod(size or 1 for size in value.shape if isinstance(size, int))
+    require(count <= MAX_ELEMENTS, f"{what} has more than {MAX_ELEMENTS} elements: {value.type}")
     fits = declared.shape is None or (
         value.rank == len(declared.shape)
         and all(

@@ -158,7 +158,7 @@ def table(node: Node, x: Value, table: Value) -> Value:
     require_rank(table, 1, "the table")
     length = 256 if x.dtype == i8 else 513
     require(table.shape[0] == length, f"the table must have {length} entries, not {table.shape[0]}")
-    position = build.cast(x, i32) - extremes(x.dtype)[0]
+    position = build.cast(x, i32) + (128 if x.dtype == i8 else 32768)
     if x.dtype == i8:
         return _look_up(table, position)
     table, index = build.cast(table, i32), position >> 7

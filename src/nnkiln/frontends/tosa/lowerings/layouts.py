@@ -16,6 +16,8 @@ from nnkiln.ir.types import Array
 
 @lowering("CONST", "CONST_SHAPE", moves=True)
 def const(node: Node, *, values: Array) -> Value:
+    if (values.dtype.kind, node.dtype.kind, values.itemsize) == ("i", "u", node.dtype.itemsize):
+        values = values.view(node.dtype)  # the content of an unsigned quantised type has no sign
     if values.size > 1 and not any(values.strides):
         return build.full(values.shape, values.flat[0], values.dtype)
     return build.constant(values)

@@ -20,13 +20,18 @@ from nnkiln.ir.types import DType, f16, f32
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 Ints: TypeAlias = tuple[int, ...]
 
+
+def _is_int32(value: Any) -> bool:
+    return isinstance(value, int) and -(2**31) <= value < 2**31
+
+
 # What an attribute may hold, by its annotation in a lowering.
 _KINDS: dict[str, Callable[[Any], bool]] = {
     "bool": lambda value: isinstance(value, bool),
-    "int": lambda value: isinstance(value, int),
+    "int": _is_int32,
     "float": lambda value: isinstance(value, int | float),
     "str": lambda value: isinstance(value, str),
-    "Ints": lambda value: isinstance(value, tuple) and all(isinstance(v, int) for v in value),
+    "Ints": lambda value: isinstance(value, tuple) and all(map(_is_int32, value)),
     "Array": lambda value: isinstance(value, np.ndarray),
 }
 

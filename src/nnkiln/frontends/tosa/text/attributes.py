@@ -30,7 +30,7 @@ class AttributeParser(Scanner):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._aliases: dict[str, Any] = {}
-        self._decoded: dict[tuple[str, Type], Array] = {}
+        self._decoded: dict[str, bytes] = {}
         start = text.find("{-#")
         found = _RESOURCE.finditer(text, start) if start >= 0 else ()
         self._resources = {entry[1].strip('"'): entry[2] for entry in found}
@@ -157,7 +157,8 @@ class AttributeParser(Scanner):
             return word == "true"
         if word == "array":
             self.expect("<")
-            type, values = self.type(), []
+            type = self.type()
+            values: list[float | None] = []
             while self.accept("," if values else ":"):
                 item = self.match(NAME) or self.take(_NUMBER, "a number")
                 values.append(dense.number(item, type) if type.element in DTYPES else None)
@@ -179,11 +180,10 @@ class AttributeParser(Scanner):
         name = body.strip().strip('"')
         if name not in self._resources:
             raise self.error(f"the file does not hold the content of the resource {name[:60]!r}")
-        if (name, type) not in self._decoded:
-            # A resource starts with four bytes of alignment.
-            raw = dense.hexadecimal(self._resources[name])[4:]
-            self._decoded[name, type] = dense.from_bytes(raw, type)
-        return self._decoded[name, type]
+        if name not in self._decoded:
+            # A resource starts with four bytes that state its alignment.
+            self._decoded[name] = dense.hexadecimal(self._resources[name])[4:]
+        return dense.from_bytes(self._decoded[name], type)
 
     def _dialect_attribute(self) -> Any:
         """`#tosa.mode<NAME>` is that name, and `#tosa.quant<a = 1>` is a dictionary."""

@@ -33,7 +33,7 @@ class _Draft:
         numbers = value if isinstance(value, tuple) else (value,)
         are_integers = all(isinstance(number, int) for number in numbers)
         require(are_integers, f"it needs integers as the attribute {name}")
-        array = np.array(numbers, object).astype(i64 if max(numbers, default=0) < 2**63 else f32)
+        array = np.array(numbers, i64)
         fits = np.array_equal(array.astype(dtype), array)
         require(fits, f"the attribute {name} does not fit {dtype}")
         self.inputs.append(array.astype(dtype))
@@ -57,7 +57,13 @@ class _Draft:
 
 _Rule = Callable[[_Draft], None]
 _RULES: dict[str, _Rule] = {}
-_RENAMED = {"DIV": "INTDIV", "INT_DIV": "INTDIV", "REDUCE_PROD": "REDUCE_PRODUCT"}
+_RENAMED = {
+    "VARIABLE.READ": "VARIABLE_READ",
+    "VARIABLE.WRITE": "VARIABLE_WRITE",
+    "DIV": "INTDIV",
+    "INT_DIV": "INTDIV",
+    "REDUCE_PROD": "REDUCE_PRODUCT",
+}
 
 
 def upgraded(operation: Operation, operand_types: Sequence[Type]) -> Operation:
@@ -92,7 +98,8 @@ def _convolution(op: _Draft) -> None:
 def _transpose_convolution(op: _Draft) -> None:
     _convolution(op)
     op.attributes.pop("out_shape", None)  # the result's type says the same, and is checked
-    if isinstance(dilation := op.attributes.get("dilation"), tuple) and str(dilation) == "(1, 1)":
+    dilation = op.attributes.get("dilation")
+    if isinstance(dilation, tuple) and all(isinstance(d, int) and d == 1 for d in dilation):
         del op.attributes["dilation"]
 
 

@@ -7,8 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import InvalidInput, InvalidModel
-from nnkiln.frontends.tosa.model import DTYPES, Block, Model, Operation, Tensor, Type, Variable
+from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
+from nnkiln.frontends.tosa.model import (
+    DTYPES,
+    Block,
+    Model,
+    Opaque,
+    Operation,
+    Tensor,
+    Type,
+    Variable,
+)
 from nnkiln.frontends.tosa.text.attributes import FunctionType
 from nnkiln.frontends.tosa.text.legacy import upgraded
 from nnkiln.frontends.tosa.text.syntax import RETURNS, Parser, Region, Statement
@@ -55,11 +64,16 @@ def _outside_modules(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield statement
 
 
+def _word(statement: Statement, key: str) -> str:
+    value = statement.attributes.get(key)
+    return value if isinstance(value, str) else ""
+
+
 def _entry_point(functions: Sequence[Statement], wanted: str | None) -> Statement:
     require(len(functions) > 0, "the MLIR text defines no function")
-    named = {n: f for f in functions if isinstance(n := f.attributes.get("sym_name"), str)}
+    named = {n: f for f in functions if (n := _word(f, "sym_name"))}
     require(len(named) == len(functions), "each function must have a name of its own")
-    public = [n for n, f in named.items() if str(f.attributes.get("sym_visibility")) != "private"]
+    public = [n for n, f in named.items() if _word(f, "sym_visibility") != "private"]
     name = wanted or (public[0] if len(public) == 1 else "main")
     if name not in named:
         raise InvalidInput(f"the model has no function {name!r}; signature= may be {list(named)}")
@@ -111,15 +125,17 @@ class _Converter:
 
     def declare(self, statement: Statement) -> None:
         attributes = statement.attributes
-        name = attributes.get("sym_name", attributes.get("name"))
+        name = _word(statement, "sym_name") or _word(statement, "name")
         initial, type = attributes.get("initial_value"), attributes.get("type")
         with self._parser.blaming(statement.position):
+            if isinstance(initial, Opaque):
+                raise Unsupported(f"the variable {name!r}: {initial.reason}")
             if isinstance(initial, np.ndarray):
-                element = next(key for key in reversed(DTYPES) if DTYPES[key] == initial.dtype)
+                element = next(key for key in DTYPES if DTYPES[key] == initial.dtype)
                 type = Type(element, initial.shape)
             elif isinstance(type, str) and isinstance(attributes.get("var_shape"), np.ndarray):
-                type = Type(type, tuple(attributes["var_shape"].ravel()[:64].astype(int).tolist()))
-            if not isinstance(name, str) or not isinstance(type, Type):
+                type = Type(type, tuple(attributes["var_shape"].flat[:64].astype(int).tolist()))
+            if not name or not isinstance(type, Type):
                 raise InvalidModel("a variable needs a name, and a type or a dense value")
             require(initial is None or isinstance(initial, np.ndarray), "its value must be dense")
             require(name not in self.variables, f"the variable {name!r} is declared twice")

@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnkiln.errors import Unsupported
 from nnkiln.frontends.tosa.model import Tensor, Type
 from nnkiln.frontends.tosa.text.attributes import AttributeParser, FunctionType
-from nnkiln.frontends.tosa.text.scanner import NAME
+from nnkiln.frontends.tosa.text.scanner import NAME, SyntaxFault
 
 RETURNS = ("return", "func.return", "std.return", "tosa.yield")
 
@@ -36,7 +37,7 @@ class Statement:
     operands: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
     regions: list[Region] = field(default_factory=list)
-    type: FunctionType = FunctionType((), ())
+    type: FunctionType = field(default_factory=lambda: FunctionType((), ()))
 
 
 class Parser(AttributeParser):
@@ -91,6 +92,8 @@ class Parser(AttributeParser):
                 self._control(statement)
             elif statement.name == "tosa.variable":
                 self._variable(statement)
+            elif "." in statement.name and not statement.name.startswith("tosa."):
+                self._foreign(statement)
             else:
                 self._short(statement)
         self.accept_location()
@@ -145,6 +148,14 @@ class Parser(AttributeParser):
             statement.type = FunctionType((), (self.type(),))
         else:
             statement.type = FunctionType((self.type(),), ())
+
+    def _foreign(self, statement: Statement) -> None:
+        """Each dialect has a syntax of its own. Where it is like TOSA's, reading can go on."""
+        try:
+            self._short(statement)
+        except SyntaxFault:
+            line = self.line(statement.position)
+            raise Unsupported(f"{statement.name!r} (line {line}): it is no TOSA operator") from None
 
     def _return(self, statement: Statement) -> None:
         statement.operands = self._values()
