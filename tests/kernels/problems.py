@@ -103,7 +103,9 @@ def winograd_convolutions(draw):
         operands = (build.pad(x, border, border, 5), build.constant(weights), build.constant(bias))
         return finish(build.conv(*operands, strides=(1, 1), dilations=(1, 1)))
 
-    return Problem(function, [x], {(0, 0): "batch"} if draw(st.booleans()) else {})
+    return Problem(
+        function, [x], {(0, axis): f"n{axis}" for axis in range(draw(st.integers(0, 3)))}
+    )
 
 
 @st.composite

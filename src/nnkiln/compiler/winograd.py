@@ -31,6 +31,8 @@ TRANSFORM_CYCLES = 3.0
 SUM_CYCLES = 1.5
 BYTES_PER_CYCLE = 5.0
 CACHED_WEIGHT_BYTES = 1 << 20
+# The size that an open side of the model's input is taken to have.
+TYPICAL_SIDE = 256
 # It must promise this share of the direct time, to pay for its larger weights and its error.
 WORTHWHILE = 0.8
 
@@ -48,9 +50,11 @@ def use_winograd(
     plain = op.groups == 1 and {*op.strides, *op.dilations} == {1} and x.rank <= 4
     if not plain or weights.constant is None or x.dtype not in (f32, i16) or 0 in shape:
         return None
-    if dims.dims_in(shape[1:]) or not weights.constant.size:
+    if not weights.constant.size:
         return None
-    sizes = [dims.estimate(size) for size in shape]
+    sizes = [dims.estimate(shape[0]), *(dims.estimate(n, TYPICAL_SIDE) for n in shape[1:])]
+    if min(sizes) < 1:
+        return None
     filters = weights.constant
 
     def cycles(axes: Sequence[Winograd]) -> float:

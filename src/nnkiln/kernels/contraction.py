@@ -26,7 +26,7 @@ from nnkiln.kernels.multiplier import Multiplier, find_dot, split_in_place
 from nnkiln.kernels.outliers import budgeted_dot, split_outliers
 from nnkiln.kernels.packing import is_packed, pack
 from nnkiln.kernels.problem import BIAS, REST, WEIGHTS, X, describe
-from nnkiln.kernels.tiling import MAX_VECTORS, choose_tile
+from nnkiln.kernels.tiling import MAX_VECTORS, can_be_shorter, choose_tile
 from nnkiln.passes.fuse import Group
 
 # A task covers about this many bytes of activations, which then stay in the first-level cache.
@@ -181,8 +181,7 @@ class _Contraction:
         few_chunks = dims.estimate(total([*groups, *pixels])) < ENOUGH_TASKS // 4
         panels_first = not both_large and (self.streams or few_chunks)
         axes = [*groups, panels, *pixels] if panels_first else [*groups, *pixels, panels]
-        factor, _ = dims.split_factor(line.extent)
-        may_be_short = factor < height and not dims.at_most(height, line.extent)
+        may_be_short = can_be_shorter(line.extent, height)
         with k.nest(axes, self.cursor) as (cursor, positions):
             panel = positions.pop(len(groups) if panels_first else -1)
             *line_numbers, first = *positions[len(groups) : -1], positions[-1] * chunk

@@ -27,6 +27,7 @@ from nnkiln.ir.layout import Axis, axes_of, merged, total
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.kernels.multiplier import Multiplier, find_dot, split_in_place
+from nnkiln.kernels.tiling import can_be_shorter, expected_rows
 from nnkiln.passes.fuse import Group
 
 # The taps are unrolled; a larger window goes to the general kernel.
@@ -114,22 +115,28 @@ class _Depthwise:
         """As many pixels as leave registers for the operands, with little overlap at the end."""
         most = 1 if self.k.target.compact else (self.k.target.registers - 8) // len(self.halves)
         most = max(min(most, 8, 256 // len(self.tap_offsets)), 1)
-        known, _ = dims.split_factor(self.line.extent)
-        known = max(known, dims.bounds(self.line.extent)[0], 1)
-        return min(range(1, min(most, known) + 1), key=lambda w: -(-known // w) * (w + 1))
+        expected = expected_rows(self.line.extent)
+        return min(range(1, min(most, expected) + 1), key=lambda w: -(-expected // w) * (w + 1))
 
     def emit(self) -> None:
-        k, width = self.k, self._tile_width()
-        tiles = self.line.without_movement(dims.ceil_div(self.line.extent, width))
+        k, line, width = self.k, self.line, self._tile_width()
+        tiles = line.without_movement(dims.ceil_div(line.extent, width))
+        may_be_short = can_be_shorter(line.extent, width)
         with k.nest([*self.lines, tiles], self.cursor) as (cursor, (*_, tile)):
-            first = tile * width
-            if self.line.extent % width != 0:
-                first = lesser(first, k.size(self.line.extent) - width)
-            at = k.moved(cursor, self.line, first)
-            for span in k.spans(k.size(self.channels.extent), self.lanes):
-                block = k.moved(at, self.channels, span.start)
-                weights = self.weights + span.start * (len(self.steps) * self.multiplier.depth)
-                self._tile((*block, weights), width, Span(0, self.lanes, span.active))
+            length, first = k.size(line.extent), tile * width
+            with k.when(not may_be_short or length >= width):
+                overlapped = first if line.extent % width == 0 else lesser(first, length - width)
+                self._all_channels(k.moved(cursor, line, overlapped), width)
+            if may_be_short:
+                with k.when(length < width), k.loops([line], cursor) as (pixel, _):
+                    self._all_channels(pixel, 1)
+
+    def _all_channels(self, cursor: Cursor, width: int) -> None:
+        k = self.k
+        for span in k.spans(k.size(self.channels.extent), self.lanes):
+            block = k.moved(cursor, self.channels, span.start)
+            weights = self.weights + span.start * (len(self.steps) * self.multiplier.depth)
+            self._tile((*block, weights), width, Span(0, self.lanes, span.active))
 
     def _tile(self, cursor: Cursor, width: int, span: Span) -> None:
         k, along, multiplier = self.k, self.channels.strides, self.multiplier

@@ -42,15 +42,23 @@ def _tile_cycles(rows: int, vectors: int, steps: int) -> float:
     return steps * step + vectors * COLUMN_CYCLES + TILE_CYCLES
 
 
+def expected_rows(rows: Size) -> int:
+    """A batch of pictures is tuned for one; any other open size for a typical length."""
+    factor, _ = dims.split_factor(rows)
+    return max(dims.estimate(rows) if factor > 2 else dims.estimate(rows, TYPICAL_LENGTH), 1)
+
+
+def can_be_shorter(rows: Size, tile: int) -> bool:
+    """Whether a run may have some rows, but too few for one tile."""
+    return dims.split_factor(rows)[0] < tile and not dims.at_most(tile, rows)
+
+
 def choose_tile(
     rows: Size, vectors: int, steps: int, multiplier: Multiplier, fixed_width: int | None = None
 ) -> Tile:
     """The fastest tile for `rows` rows of `vectors` vectors, each a sum of `steps` steps."""
     registers, operand = multiplier.spare_registers, multiplier.operand_registers
-    factor, _ = dims.split_factor(rows)
-    # A batch of pictures is tuned for one; a batch of single rows goes alone when it is small.
-    expected = dims.estimate(rows) if factor > 2 else dims.estimate(rows, TYPICAL_LENGTH)
-    expected = max(expected, 1)
+    expected = expected_rows(rows)
 
     def cycles(tile: Tile) -> float:
         def strip(height: int) -> float:
