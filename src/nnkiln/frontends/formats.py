@@ -14,6 +14,7 @@ _NOT_MODELS = {
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"\x89HDF": "an HDF5 file, such as a Keras model; export it to ONNX or TFLite",
     b"\x93NUMPY": "a NumPy array, not a model",
+    b"ML\xefR": "MLIR bytecode; print it as text first, for example with `tosa-opt`",
     b"<": "HTML or XML, not a model; the download may have failed",
 }
 # After any comments: a module, a function, or the definition of an alias.

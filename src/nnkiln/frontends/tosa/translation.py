@@ -59,15 +59,15 @@ class Translator:
         try:
             for tensor, argument in zip(block.inputs, arguments, strict=True):
                 _check(argument, tensor.type, f"argument {tensor.name!r}")
-                self._define(tensor.name, argument)
+                self._define(tensor.name, argument, "the arguments")
             for operation in block.operations:
                 self._node(operation)
             return [self._read(name) for name in block.outputs]
         finally:
             self._values = self._values.parents
 
-    def _define(self, name: str, value: Value) -> None:
-        require(name not in self._values.maps[0], f"{name!r} is given a value twice")
+    def _define(self, name: str, value: Value, origin: str) -> None:
+        require(name not in self._values.maps[0], f"{origin}: {name!r} is given a value twice")
         self._values[name] = value
 
     def _read(self, name: str) -> Value:
@@ -97,7 +97,7 @@ class Translator:
         if results is None:  # go on with stand-ins, to find the other nodes at fault
             results = [_stand_in(tensor.type) for tensor in operation.outputs]
         for tensor, result in zip(operation.outputs, results, strict=True):
-            self._define(tensor.name, result)
+            self._define(tensor.name, result, origin)
 
     def _lower(self, operation: Operation) -> Sequence[Value]:
         if operation.name not in LOWERINGS:

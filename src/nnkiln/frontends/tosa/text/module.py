@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
 from nnkiln.frontends.tosa.model import (
     DTYPES,
+    MAX_NESTING,
     Block,
     Model,
     Opaque,
@@ -95,7 +96,9 @@ class _Converter:
         self.variables: dict[str, Variable] = {}
         self._parser = parser
 
-    def block(self, region: Region, owner: Statement) -> Block:
+    def block(self, region: Region, owner: Statement, depth: int = 0) -> Block:
+        if depth == MAX_NESTING:
+            raise self._parser.error("its regions are nested too deeply", owner.position)
         if not region.statements or region.statements[-1].name not in RETURNS:
             raise self._parser.error("its region does not end by returning", owner.position)
         *body, last = region.statements
@@ -104,21 +107,23 @@ class _Converter:
             if statement.name == "tosa.variable":
                 self.declare(statement)
             else:
-                operations.append(self._operation(statement))
+                operations.append(self._operation(statement, depth))
         return Block(tuple(region.arguments), tuple(operations), tuple(last.operands))
 
-    def _operation(self, statement: Statement) -> Operation:
+    def _operation(self, statement: Statement, depth: int) -> Operation:
+        if "." not in statement.name:
+            raise self._parser.error(f"{statement.name!r} names no dialect", statement.position)
         is_tosa = statement.name.startswith("tosa.")
         # A name with a dot belongs to another tool, and MLIR lets anyone discard it.
         attributes = {key: value for key, value in statement.attributes.items() if "." not in key}
         regions = statement.regions if is_tosa else []
         operation = Operation(
-            statement.name.removeprefix("tosa.").upper() if is_tosa else repr(statement.name),
+            statement.name.removeprefix("tosa.").upper() if is_tosa else statement.name,
             f"line {self._parser.line(statement.position)}",
             tuple(statement.operands),
             tuple(map(Tensor, statement.results, statement.type.outputs)),
             attributes,
-            tuple(self.block(region, statement) for region in regions),
+            tuple(self.block(region, statement, depth + 1) for region in regions),
         )
         with self._parser.blaming(statement.position):
             return upgraded(operation, statement.type.inputs)

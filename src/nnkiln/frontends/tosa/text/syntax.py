@@ -155,7 +155,7 @@ class Parser(AttributeParser):
             self._short(statement)
         except SyntaxFault:
             line = self.line(statement.position)
-            raise Unsupported(f"{statement.name!r} (line {line}): it is no TOSA operator") from None
+            raise Unsupported(f"{statement.name} (line {line}): it is no TOSA operator") from None
 
     def _return(self, statement: Statement) -> None:
         statement.operands = self._values()
