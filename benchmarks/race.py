@@ -10,17 +10,22 @@ import statistics
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-from models import CASES
+from chart import bar_chart
+from models import CASES, SHARED
 from peers import PEERS, versions
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.cli.bench import profile_kernels
+from nnkiln.loading import internals
 
 TURN_SECONDS = 0.02
 # Long enough for the last runtime's threads to stop spinning.
 SETTLE_SECONDS = 0.25
+PROFILED_RUNS = 1
 FLOAT_TOLERANCE = 1e-4
 # The peers' fast int8 kernels round differently from the reference kernels that nnkiln equals, so
 # this only shows that the same network ran. The tests hold the exact answers.
@@ -74,7 +79,10 @@ def race(case, options):
             turns[name].append(turn(run))
     seconds = {name: statistics.median(times) for name, times in turns.items()}
     best_peer = min(value for name, value in seconds.items() if name != "nnkiln")
+    call, executable = runners["nnkiln"], internals.executable_for(model, arrays)
+    kernels = profile_kernels(executable, call, arrays, PROFILED_RUNS, options.threads)
     return {
+        "ceiling_share": sum(kernel["least_seconds"] for kernel in kernels) / seconds["nnkiln"],
         "group": case.group,
         "model": case.name,
         "seconds": seconds,
@@ -88,8 +96,18 @@ def row(result):
     seconds = result["seconds"]
     names = ["nnkiln", *(name for name, *_ in PEERS)]
     times = [f"{seconds[name] * 1e6:,.1f}" if name in seconds else "" for name in names]
-    figures = [f"{result['speedup']:.2f}x", f"{result['compile_seconds']:.1f}"]
+    figures = [
+        f"{result['speedup']:.2f}x",
+        f"{result['ceiling_share']:.0%}",
+        f"{result['compile_seconds']:.1f}",
+    ]
     return "| " + " | ".join([result["model"], *times, *figures, "; ".join(result["notes"])]) + " |"
+
+
+def warm_up_imports():
+    """Importing the front ends and LLVM is paid once in a process, and is no part of a compile."""
+    for name in ("odp/simple_linear.onnx", "tflm/hello_world_float.tflite"):
+        nnkiln.load(SHARED / name, cache=False)
 
 
 def main():
@@ -99,6 +117,7 @@ def main():
     parser.add_argument("--batch", type=int, help="for models whose batch is open")
     parser.add_argument("--target", default="host")
     parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--chart", type=Path, help="also draw the speed-ups in this SVG file")
     parser.add_argument("--json", type=argparse.FileType("w"), help="also write the results here")
     options = parser.parse_args()
 
@@ -106,8 +125,10 @@ def main():
     target = targets.find_runnable(options.target).name
     peers = ", ".join(f"{name} {version}" for name, version in versions().items())
     print(f"{cpu}, target {target}, {options.threads} thread(s); {peers}. Microseconds a call.\n")
-    print("| Model | nnkiln | ONNX Runtime | LiteRT | OpenVINO | Speed-up | Compile, s | Notes |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    names = " | ".join(["nnkiln", *versions()])
+    print(f"| Model | {names} | Speed-up | Of ceiling | Compile, s | Notes |")
+    print("|---|" + "--:|" * (len(PEERS) + 4) + "---|")
+    warm_up_imports()
     results = []
     for case in CASES:
         if any(name.lower() in case.name.lower() for name in options.names or [""]):
@@ -118,6 +139,8 @@ def main():
         ratios = [result["speedup"] for result in results if result["group"] == group]
         mean = statistics.geometric_mean(ratios)
         print(f"{group}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
+    if options.chart:
+        options.chart.write_text(bar_chart(results, f"Speed-up over the fastest peer, {cpu}"))
     if options.json:
         json.dump({"cpu": cpu, "target": target, "results": results}, options.json, indent=1)
     return any("differs" in note for result in results for note in result["notes"])

@@ -81,7 +81,7 @@ def bench(
     if profile:
         threads = thread_count(options["threads"])
         runs = min(len(times), _PROFILED_RUNS)
-        report["kernels"] = _profile(executable, call, arrays, runs, threads)
+        report["kernels"] = profile_kernels(executable, call, arrays, runs, threads)
     if as_json:
         print_json(report)
     else:
@@ -138,7 +138,7 @@ def _time(call: Callable[[], object], seconds: float, runs: int | None) -> list[
     return times
 
 
-def _profile(
+def profile_kernels(
     executable: Executable,
     call: Callable[[], object],
     arrays: Sequence[Array],

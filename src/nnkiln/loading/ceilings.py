@@ -11,7 +11,7 @@ from nnkiln.compiler import probes
 from nnkiln.runtime.memory import Code, aligned_zeros
 
 # A probe runs for about a millisecond, and the best of several runs counts.
-TRIES = 7
+TRIES = 15
 STEPS = 50_000
 BYTES_READ = 1 << 25
 SMALLEST_ARRAY = 1 << 14
