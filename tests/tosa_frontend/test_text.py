@@ -70,6 +70,12 @@ def test_the_generic_form_with_aliases_and_locations():
     assert y.tolist() == [1, 2]
 
 
+def test_names_from_a_converter():
+    names = b'attributes {tf.entry_function = {inputs = "sound:0", outputs = "level"}} {'
+    ports = open_reader(function("%y = tosa.abs %x : (T) -> T").replace(b"{", names)).description
+    assert [port.name for port in (*ports.inputs, *ports.outputs)] == ["sound:0", "level"]
+
+
 def test_signature_chooses_the_function():
     first, second = (function(f"%y = tosa.{op} %x : (T) -> T") for op in ("abs", "floor"))
     text = first.replace(b"main", b"magnitude") + second.replace(b"main", b"below")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.dims import Size
 from nnkiln.frontends.tosa.lowerings.operands import require_choice, require_rank, scalar
 from nnkiln.frontends.tosa.lowerings.registry import Node, lowering
 from nnkiln.ir import build, ops
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import DType, boolean, extremes, i16, i32, i64
+from nnkiln.ir.types import DType, boolean, extremes, i16, i32, i64, u16
 
 
 @lowering("CAST")
@@ -43,22 +44,20 @@ def _zero_point(zp: Value, dtype: DType) -> Value:
     if zp.constant is not None:
         number = zp.constant.item()
         low, high = extremes(dtype)
-        allowed = low <= number <= high if dtype.itemsize == 1 else number in (0, 2**15 & high)
-        require(allowed and (number == 0 or high < 2**16), f"{number} is no zero point for {dtype}")
+        allowed = range(low, high + 1) if high < 2**8 else (0, 2**15) if dtype == u16 else (0,)
+        require(number in allowed, f"{number} is no zero point for {dtype}")
     return build.cast(zp, i32)
 
 
-def _factor(x: Value, count: object, what: str, low: int, high: int) -> Value:
+def _factor(x: Value, count: Size, what: str, low: int, high: int) -> Value:
     """A multiplier or a shift, as int32. One that takes the run to know is forced into range."""
     require_rank(x, 1, f"the {what}")
     require(x.dtype.kind == "i", f"the {what} must be signed integers, not {x.dtype}")
     fits = x.shape[0] == count or not isinstance(count, int)
     require(fits, f"the {what} must have {count} elements, not {x.shape[0]}")
-    if (
-        x.constant is not None
-        and (wrong := x.constant[(x.constant < low) | (x.constant > high)]).size
-    ):
-        require(False, f"the {what} must lie between {low} and {high}, but has {wrong[0]}")
+    for number in () if x.constant is None else (x.constant.min(), x.constant.max()):
+        rule = f"the {what} must lie between {low} and {high}, but has {number}"
+        require(low <= number <= high, rule)
     x = build.cast(build.clamp(x, low, high), i32)
     return build.reshape(x, ()) if x.shape == (1,) else x
 

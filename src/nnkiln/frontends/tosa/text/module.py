@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from nnkiln.frontends.tosa.text.legacy import upgraded
 from nnkiln.frontends.tosa.text.syntax import RETURNS, Parser, Region, Statement
 from nnkiln.ir.op import require
 
-# Where converters keep the name of an input or an output.
 _NAME_KEYS = ("tosa.tensor_name", "ml_program.identifier", "iree.identifier")
 
 
@@ -50,8 +48,8 @@ def parse(data: bytes, function: str | None = None) -> Model:
     outputs = [Tensor(f"output_{index}", result) for index, result in enumerate(type.outputs)]
     return Model(
         main,
-        _renamed(inputs, entry.attributes.get("arg_attrs")),
-        _renamed(outputs, entry.attributes.get("res_attrs")),
+        _renamed(inputs, entry, "inputs", "arg_attrs"),
+        _renamed(outputs, entry, "outputs", "res_attrs"),
         converter.variables,
     )
 
@@ -81,14 +79,20 @@ def _entry_point(functions: Sequence[Statement], wanted: str | None) -> Statemen
     return named[name]
 
 
-def _renamed(tensors: Sequence[Tensor], annotations: Any) -> tuple[Tensor, ...]:
-    renamed = list(tensors)
-    if isinstance(annotations, tuple) and len(annotations) == len(tensors):
-        for index, notes in enumerate(annotations):
-            names = (notes.get(key) for key in _NAME_KEYS) if isinstance(notes, dict) else ()
-            name = next((name for name in names if isinstance(name, str)), None)
-            renamed[index] = Tensor(name or tensors[index].name, tensors[index].type)
-    return tuple(renamed)
+def _renamed(
+    tensors: Sequence[Tensor], function: Statement, side: str, annotations: str
+) -> tuple[Tensor, ...]:
+    """Converters keep the model's own names in one list for the function, or on each tensor."""
+    names = [tensor.name for tensor in tensors]
+    lists = function.attributes.get("tf.entry_function")
+    listed = lists.get(side) if isinstance(lists, dict) else None
+    if isinstance(listed, str) and listed.count(",") == len(names) - 1:
+        names = [new or old for new, old in zip(listed.split(","), names, strict=True)]
+    notes = function.attributes.get(annotations)
+    for index, note in enumerate(notes[: len(names)] if isinstance(notes, tuple) else ()):
+        stated = (note.get(key) for key in _NAME_KEYS) if isinstance(note, dict) else ()
+        names[index] = next((n for n in stated if isinstance(n, str) and n), names[index])
+    return tuple(Tensor(name, tensor.type) for name, tensor in zip(names, tensors, strict=True))
 
 
 class _Converter:
