@@ -13,6 +13,7 @@ from nnkiln.errors import (
     OutputTooSmall,
     Unsupported,
 )
+from nnkiln.exporting import export
 from nnkiln.loading import load
 from nnkiln.loading.runtime import Runtime
 from nnkiln.program.signature import Quantization, TensorInfo
@@ -43,6 +44,7 @@ __all__ = [
     "Segments",
     "TensorInfo",
     "Unsupported",
+    "export",
     "load",
     "quant",
 ]

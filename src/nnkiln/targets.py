@@ -50,7 +50,8 @@ class Target:
     vectors cannot hold. `registers` are those that a tile of sums and its operands may fill.
     `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
     `pack_intrinsic` names the instruction for that, which LLVM does not always pick unasked.
-    With `aligned_elements`, every element lies at a multiple of its size.
+    With `aligned_elements`, every element lies at a multiple of its size. With
+    `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN.
 
     A `compact` target counts bytes before cycles: one thread, no unrolling, no Winograd, no
     prefetching, and weights and activations stay as narrow as they came.
@@ -75,11 +76,19 @@ class Target:
     narrows_in_pairs: bool = True
     pack_intrinsic: str | None = None
     aligned_elements: bool = False
+    nan_is_less: bool = False
     compact: bool = False
 
     @property
     def architecture(self) -> str:
         return self.triple.split("-")[0]
+
+    @property
+    def family(self) -> str:
+        """The architecture, without the version that a 32-bit Arm triple adds to it."""
+        if self.architecture == "arm64":
+            return "aarch64"
+        return "arm" if self.architecture.startswith(("arm", "thumb")) else self.architecture
 
     @property
     def is_x86(self) -> bool:
@@ -209,7 +218,7 @@ _WIDE_TYPES = ("int64", "uint64", "float64")
 _CORTEX_M4 = replace(
     SCALAR,
     name="cortex-m4",
-    triple="thumbv7em-none-eabihf",
+    triple="thumbv7em-unknown-none-eabihf",
     cpu="cortex-m4",
     registers=7,
     narrow_dot=Dot("int8", "int8", 4, "llvm.arm.smlad", scalar=True, unpack="llvm.arm.sxtb16"),
@@ -218,11 +227,12 @@ _CORTEX_M4 = replace(
 _CORTEX_M55 = replace(
     _CORTEX_M4,
     name="cortex-m55",
-    triple="thumbv8.1m.main-none-eabihf",
+    triple="thumbv8.1m.main-unknown-none-eabihf",
     cpu="cortex-m55",
     vector_bytes=16,
     vector_register_class="w",
     scalar_types=_WIDE_TYPES,
+    nan_is_less=True,
     narrow_dot=Dot("int8", "int8", 16, "llvm.arm.mve.vmldava.v16i8", scalar=True, modes=(0, 0, 0)),
 )
 _RV32IMC = replace(
@@ -253,6 +263,8 @@ _RV64GCV = replace(
     # Pairs of the shortest registers that the extension allows.
     vector_bytes=32,
     registers=15,
+    # Doubles are rare in networks, and QEMU 7.2 dies on narrowing a vector of them to integers.
+    scalar_types=("float64",),
     vector_register_class="^vr",
     has_fma=True,
     compact=False,

@@ -103,5 +103,13 @@ def _with_cache(cache_dir: str | None = None, no_cache: bool = False, **rest: An
     return {**_load_options(**rest), "cache": cache_dir or not no_cache}
 
 
+def _model_options(**given: Any) -> object:
+    return {name: value for name, value in _load_options(**given).items() if name != "threads"}
+
+
+# Those that say what to compile, and not how to run it.
+_MODEL_FLAGS = {f: _FLAGS[f] for f in ("--rounding", "--signature", "--shape", "--constant")}
+
+model_flags = flag_group("options", _model_options, _MODEL_FLAGS)
 load_flags = flag_group("options", _load_options, _FLAGS)
 load_and_cache_flags = flag_group("options", _with_cache, _FLAGS | _CACHE_FLAGS)

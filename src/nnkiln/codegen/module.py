@@ -54,7 +54,7 @@ class Module:
 
         def definition(name: str, signature: str, body: str) -> str:
             linkage = "hidden" if public is None else "dso_local" if name in public else "internal"
-            return f"define {linkage} {signature} nounwind {attributes}{body}"
+            return f"define {linkage} {signature} nounwind {attributes} {body}"
 
         imports = (t for name, t in self._declarations.items() if name not in self._definitions)
         header = f'target triple = "{self.target.triple}"'

@@ -26,7 +26,11 @@ def _binary(operator: str, *, swap: bool = False) -> Callable[[Value, Number], V
             return self
         a, b = self.aligned(other)
         a, b = (b, a) if swap else (a, b)
-        return Value(self.code, self.code.binary(operator, a.register, b.register))
+        result = Value(self.code, self.code.binary(operator, a.register, b.register))
+        orders_floats = operator in ("<", "<=") and a.dtype.kind == "f" and a.lanes > 1
+        if orders_floats and self.code.target.nan_is_less:
+            return result & a.equals(a) & b.equals(b)
+        return result
 
     return method
 

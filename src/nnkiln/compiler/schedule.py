@@ -55,7 +55,7 @@ class Scheduler:
         self._choose_homes(graph)
         self._unchecked = list(graph.conditions)
         self._check()
-        for group in fuse(graph):
+        for group in fuse(graph, narrow=self.assembly.module.target.compact):
             self._origins = group.last.origins
             self._group(group)
             if defined := group.last.op.defines():

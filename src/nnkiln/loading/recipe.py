@@ -20,6 +20,7 @@ from nnkiln.program.program import Program
 from nnkiln.program.signature import Description, Facts, NeedsFacts
 
 if TYPE_CHECKING:
+    from nnkiln.frontends.network import Network
     from nnkiln.frontends.reader import Reader
 
 __all__ = ["Recipe", "cached_image", "native_runtime"]
@@ -92,6 +93,16 @@ class Recipe:
         if not self._needs:  # there will be no variants to compile
             self._source.release()
         return found
+
+    def stored_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """What the file gives as the present shapes of inputs that may vary, if its format does."""
+        return getattr(self._reader or self._open_reader(), "stored_shapes", {})
+
+    def network(self, facts: Facts) -> Network:
+        """The front end's graph. Raises NeedsFacts if `facts` are not enough."""
+        from nnkiln.frontends.network import translate
+
+        return translate(self._reader or self._open_reader(), facts, self._fixed)
 
     def blob(self) -> bytes:
         """Holds the programs in use; if the model is not loaded, what loading it would need."""

@@ -34,14 +34,18 @@ class Group:
         return self.nodes[-1]
 
 
-def fuse(graph: Graph) -> list[Group]:
-    """The graph's groups, in an order in which they can run."""
-    return _Fuser(graph).groups()
+def fuse(graph: Graph, *, narrow: bool = False) -> list[Group]:
+    """The graph's groups, in an order in which they can run.
+
+    With `narrow`, an epilogue stops short of storing wider elements than it has to.
+    """
+    return _Fuser(graph, narrow).groups()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, narrow: bool) -> None:
         self.graph = graph
+        self.narrow = narrow
         self.results = set(graph.outputs)
         self.position = {node: index for index, node in enumerate(graph.nodes)}
         self.taken: set[Node] = set()
@@ -88,7 +92,9 @@ class _Fuser:
             if not self._can_join(node, anchor.output):
                 break
             members.append(node)
-            closed = closed if pending else len(members)
+            stored = (anchor, *members)[closed].output
+            widens = self.narrow and node.output.dtype.itemsize > stored.dtype.itemsize
+            closed = closed if pending or widens else len(members)
         self.taken.update(members[:closed])
         return members[:closed]
 

@@ -48,6 +48,12 @@ class TfliteReader:
         counts = Counter(op.name for graph in self._model.subgraphs for op in graph.operators)
         return Description("tflite", inputs, outputs, dict(counts), dict(self._model.metadata))
 
+    @property
+    def stored_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """The inputs' shapes until they are resized, which is all that TFLite Micro knows."""
+        tensors = self._model.subgraphs[self._entry.subgraph].tensors
+        return {name: tensors[index].shape for name, index in self._entry.inputs.items()}
+
     @cached_property
     def state(self) -> Sequence[Array]:
         return initial_state(self._model, self._variables, self._rounding)

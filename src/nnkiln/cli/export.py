@@ -1,0 +1,47 @@
+"""`nnkiln export`: a model as a C header and a static library."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import nnkiln
+from nnkiln import targets
+from nnkiln.cli.console import json_option, print_json, say
+from nnkiln.cli.options import model_flags
+
+_TARGETS = ", ".join(["host", *targets.TARGETS, *targets.DEVICES])
+
+
+@click.command(epilog=f"Named targets: {_TARGETS}.")
+@click.argument("source", metavar="MODEL")
+@click.option("-o", "--output", "folder", metavar="FOLDER", required=True, help="Where to write.")
+@click.option("--name", default="model", show_default=True, help="The prefix of every C name.")
+@click.option("--target", default="host", show_default=True, help="A named CPU, or an LLVM triple.")
+@click.option("--cpu", help="LLVM's name of the CPU, such as cortex-m0plus.")
+@click.option("--features", help="LLVM's features, such as +m,+c.")
+@click.option("--abi", help="LLVM's name of the ABI, such as ilp32f.")
+@click.option(
+    "--max-iterations",
+    type=int,
+    default=1_000_000,
+    show_default=True,
+    help="How often one run may repeat loops whose length depends on data.",
+)
+@click.option("--self-test", is_flag=True, help="Add a main.c that checks one recorded answer.")
+@json_option
+@model_flags
+def export(source: str, folder: str, as_json: bool, options: dict[str, Any], **rest: Any) -> None:
+    """Write a model as NAME.h and libNAME.a, which need no heap or operating system."""
+    report = asdict(nnkiln.export(source, folder, **options, **rest))
+    report["files"] = [str(file) for file in report["files"]]
+    if as_json:
+        print_json(report)
+        return
+    say(f"Wrote {', '.join(report['files'])} for {report['target']}:")
+    for key, value in report.items():
+        if key.endswith("_bytes"):
+            say(f"  {key.replace('_', ' '):<16}{'unknown' if value is None else f'{value:,}':>15}")
+    say(f"  imports: {', '.join(report['imports']) or 'none'}")

@@ -1,0 +1,70 @@
+"""`export`: a model as one C header and one static library."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from nnkiln.errors import InvalidInput
+from nnkiln.exporting.files import Exported, write
+from nnkiln.loading import load
+from nnkiln.loading.options import Shapes
+from nnkiln.loading.recipe import Recipe
+
+# No underscore at an end or beside another: C and C++ reserve the names that would come of it.
+_NAME = re.compile("[A-Za-z](_?[A-Za-z0-9]){0,63}")
+
+
+def export(
+    source: Any,
+    folder: str | os.PathLike[str],
+    *,
+    name: str = "model",
+    target: str = "host",
+    cpu: str | None = None,
+    features: str | None = None,
+    abi: str | None = None,
+    shapes: Shapes | None = None,
+    constants: Mapping[str, Any] | None = None,
+    rounding: Literal["litert-reference", "micro"] | None = None,
+    signature: str | None = None,
+    max_iterations: int = 1_000_000,
+    self_test: bool | Mapping[str, Any] = False,
+) -> Exported:
+    """Writes NAME.h and libNAME.a into `folder`, for any model that `load` takes.
+
+    name: the prefix of every C symbol and macro.
+    target: a named CPU such as "cortex-m4", or an LLVM triple.
+    cpu, features, abi: in LLVM's spelling; they complete a triple, or amend a named target.
+    shapes, constants, rounding, signature: as for `load`. Every dimension must be pinned, except
+        that those of a TFLite model default to the sizes in its file.
+    max_iterations: how often, in all, one run may repeat loops whose length depends on data.
+    self_test: also write a main.c that checks one answer; for these inputs, or for seeded ones.
+    """
+    # The compiler's packages are slow to import, and a cached `load` does without them.
+    from nnkiln.exporting import cpus, library, selftest, static
+
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"name must be letters and digits, starting with a letter and perhaps parted by "
+            f"single underscores, not {name!r}"
+        )
+    if not isinstance(max_iterations, int) or not 0 <= max_iterations < 2**63:
+        raise InvalidInput(f"max_iterations must be from 0 to 2**63 - 1, not {max_iterations!r}")
+    backend = cpus.find_backend(target, cpu, features, abi)
+    options: dict[str, Any] = {
+        "constants": constants,
+        "rounding": rounding,
+        "signature": signature,
+        "cache": False,
+    }
+    network = static.static_network(Recipe(source, shapes=shapes, **options))
+    built = library.build(network, backend, name, max_iterations)
+    if self_test is False:
+        return write(built, folder)
+    pinned = {port.name: port.info.shape or () for port in network.inputs}
+    model = load(source, shapes=pinned, denormals="keep", **options)
+    inputs = selftest.seeded_inputs(network.inputs) if self_test is True else self_test
+    return write(built, folder, selftest.program(built.interface, model, inputs))

@@ -1,0 +1,62 @@
+"""Runs LLVM's code generator: here for a named target, and in a child process for any other.
+
+LLVM ends the process when it meets a CPU or an instruction that it cannot handle.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nnkiln.codegen import module
+from nnkiln.errors import Unsupported
+from nnkiln.targets import Target
+
+Output = TypeVar("Output")
+
+
+@dataclass(frozen=True)
+class Backend:
+    target: Target
+    isolated: bool = False
+
+    def object_code(self, text: str) -> bytes:
+        return self._run(module.object_code, text)
+
+    def assembly(self, text: str) -> str:
+        return self._run(module.assembly, text)
+
+    def _run(self, generate: Callable[[str, Target], Output], text: str) -> Output:
+        if not self.isolated:
+            return generate(text, self.target)
+        child = subprocess.run(
+            [sys.executable, "-P", "-W", "ignore", "-c", f"import {__name__} as m; m.serve()"],
+            input=pickle.dumps((generate, text, self.target)),
+            capture_output=True,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        # Of an unknown CPU, feature or ABI, LLVM only warns.
+        if child.returncode or child.stderr:
+            complaint, *_ = child.stderr.decode(errors="replace").strip().splitlines() or [
+                "it died"
+            ]
+            reason = complaint.partition(" (ignoring")[0]
+            raise Unsupported(f"LLVM cannot generate code for {self.target.name}: {reason}")
+        output: Output = pickle.loads(child.stdout)
+        return output
+
+
+def serve() -> None:
+    """The child's side."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    generate, text, target = pickle.load(sys.stdin.buffer)
+    try:
+        pickle.dump(generate(text, target), sys.stdout.buffer)
+    except RuntimeError as error:
+        sys.exit(str(error))
