@@ -140,6 +140,12 @@ def test_inspect_lists_every_unsupported_node(cli, onnx_file):
     assert all(part in text for part in ("float32[2]", "Relu", first, last))
 
 
+def test_inspect_names_an_input_of_strings(cli, onnx_file):
+    model = onnx_file("(string[2] text) => (string[2] y) { [tidy] y = StringNormalizer(text) }")
+    message = cli("inspect", model, status=1).stderr
+    assert "input 'text': tensors of strings" in message and "tidy" in message
+
+
 def test_inspect_shows_quantisation_and_signatures(cli):
     model = shared("models/tflm/hello_world_int8.tflite")
     [port] = cli.json("inspect", model, "--signature", "serving_default")["inputs"]

@@ -8,6 +8,7 @@ import pytest
 from onnx_frontend.graphs import Fixed, floats, one_node, parse
 from support import run_unoptimised, shared
 
+import nnkiln
 from nnkiln.errors import Error, InvalidModel, Unsupported
 from nnkiln.frontends.formats import open_reader
 from nnkiln.frontends.network import translate
@@ -185,6 +186,11 @@ def test_a_truncated_file_is_invalid():
 def test_a_foreign_file_is_invalid(data):
     with pytest.raises(InvalidModel):
         open_reader(data)
+
+
+def test_a_git_lfs_pointer_is_named():
+    with pytest.raises(InvalidModel, match="git lfs pull"):
+        nnkiln.load(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
 
 
 def test_damaged_bytes_raise_only_our_errors():

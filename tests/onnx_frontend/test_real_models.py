@@ -1,12 +1,15 @@
 """Trained networks against ONNX Runtime, and the classic ones that ship with ONNX."""
 
+import itertools
+import math
+import mmap
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx_frontend.graphs import assert_close, floats, run_peer
-from support import large_model, shared
+from onnx_frontend.graphs import assert_close, floats, parse, run_peer
+from support import FULL, large_model, shared
 
 import nnkiln
 from nnkiln.frontends.formats import open_reader
@@ -40,6 +43,50 @@ def test_minilm_keeps_its_sizes_symbolic():
 
 def test_minilm():
     assert_agrees(large_model("minilm.onnx"), [tokens(1, 1), tokens(3, 17), tokens(1, 512)])
+
+
+def data_bytes():
+    """Resident bytes would also count the compiler's freed pages, as malloc reuses them."""
+    return int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
+
+
+def assert_one_program_and_flat_memory(model, run, shapes):
+    """The workspace is kept between runs, so the largest shapes go first."""
+    shapes = sorted(shapes, key=math.prod, reverse=True)
+    for shape in shapes[:10]:
+        run(*shape)
+    before = data_bytes()
+    for shape in shapes[10:]:
+        run(*shape)
+    assert data_bytes() - before < 2 << 20  # 2 KB a shape, were there 1,000
+    assert model.stats().compiles == 1
+
+
+@pytest.mark.parametrize("name", ["minilm", "minilm_quantized"] if FULL else ["minilm_quantized"])
+def test_minilm_takes_any_shape_after_one_compile(name):
+    model = nnkiln.load(large_model(f"{name}.onnx"), cache=False)
+
+    def run(batch, length):
+        (y,) = model.run(tokens(batch, length)).values()
+        assert y.shape == (batch, length, 384) and np.isfinite(y).all()
+
+    alone = itertools.product([1], range(1, 513) if FULL else [1, 2, 3, 17, 512])
+    batched = itertools.product(range(2, 27 if FULL else 6), range(1, 21 if FULL else 6))
+    assert_one_program_and_flat_memory(model, run, [*alone, *batched])
+    with pytest.raises(nnkiln.InvalidInput):
+        run(1, 513)
+
+
+def test_memory_is_flat_over_a_thousand_shapes():
+    text = """g (float[B, L, 8] x) => (float[B, L, 8] y) {
+        keys = Transpose<perm = [0, 2, 1]>(x)
+        scores = MatMul(x, keys)
+        weights = Softmax(scores)
+        y = MatMul(weights, x)
+    }"""
+    model = nnkiln.load(parse(text), cache=False)
+    shapes = itertools.product(range(1, 11), range(1, 101))
+    assert_one_program_and_flat_memory(model, lambda *shape: model(floats(*shape, 8)), shapes)
 
 
 def test_magika():
