@@ -7,6 +7,11 @@ from random_graphs import RandomGraph
 from support import FULL, run_unoptimised
 
 import nnkiln
+from nnkiln.ir import build
+from nnkiln.ir.builder import Builder
+from nnkiln.ir.types import TensorType, f32
+from nnkiln.passes.rewrite import Rewriter
+from nnkiln.passes.simplify import simplify
 
 
 def unoptimised_peer(data):
@@ -31,3 +36,12 @@ def test_random_graph(seed):
             # Values are of order 1 or more on their way, even where a result is small.
             bound = 1e-4 * np.abs(theirs).max(initial=1)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, strict=True)
+
+
+def test_simplifying_settles_between_producers_of_two_shapes():
+    with Builder() as builder:
+        a, b = (builder.input(TensorType(f32, shape)) for shape in [(2, 6), (3, 4)])
+        graph = builder.finish([build.reshape(a * a, (12,)) + build.reshape(b * b, (12,))])
+    rewriter = Rewriter(simplify)
+    rewriter.sweep(simplify(graph))
+    assert rewriter.applied == 0

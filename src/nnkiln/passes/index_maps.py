@@ -39,18 +39,38 @@ def transpose_as_reshape(op: ops.Transpose, x: Value) -> Value | None:
 
 @rules.rule(ops.Elementwise)
 def reshape_last(op: ops.Elementwise, *inputs: Value) -> Value | None:
-    """Computing in the producer's own shape lets the two fuse."""
+    """Computing in the producer's own shape lets the two fuse.
+
+    The operand nearest to a product decides, or two producers would pull the node to and fro.
+    """
     shape = op.infer(*(x.type for x in inputs)).shape
-    reshapes = ((x, x.produced_by(ops.Reshape)) for x in inputs if x.shape == shape)
-    for x, found in reshapes:
-        source = found[1][0] if found else None
-        if source is None or source.node is None or not isinstance(source.node.op, _FUSIBLE):
+    sources = {x: _unreshaped(x) for x in inputs if x.shape == shape}
+    if all(source is x for x, source in sources.items()):
+        return None
+    for x, source in sorted(sources.items(), key=lambda pair: _steps_from_product(pair[1])):
+        if source.node is None or not isinstance(source.node.op, _FUSIBLE):
             continue
+        if source is x:
+            return None
         shapes = [_stretching_shape(other.shape, shape, source.shape) for other in inputs]
         if None not in shapes and take_over(x):
             moved = (build.reshape(other, s or ()) for other, s in zip(inputs, shapes, strict=True))
             return build.reshape(current().add(op, *moved), shape)
     return None
+
+
+def _unreshaped(x: Value) -> Value:
+    found = x.produced_by(ops.Reshape)
+    return x if found is None else found[1][0]
+
+
+def _steps_from_product(x: Value, most: int = LOOK_BACK) -> int:
+    """The number of elementwise nodes between a product and `x`, or else `most`."""
+    if not most or x.produced_by(ops.Product):
+        return 0
+    if (found := x.produced_by(ops.Elementwise)) is None:
+        return most
+    return 1 + min(_steps_from_product(source, most - 1) for source in found[1][:2])
 
 
 def _stretching_shape(own: dims.Shape, shape: dims.Shape, wanted: dims.Shape) -> dims.Shape | None:
