@@ -88,13 +88,11 @@ def main():
     print(f"{targets.host_facts().get('model name')}, target {target.name}, one thread.\n")
     print("| Ceiling | Rate |\n|---|--:|")
     for factors in [("float32", "float32"), ("int16", "int16"), ("uint8", "int8")]:
-        print(
-            f"| {' by '.join(factors)} | {2e-9 * ceilings.multiply_adds_per_second(factors):.0f} GOP/s |"
-        )
+        rate = ceilings.multiply_adds_per_second(factors)
+        print(f"| {' by '.join(factors)} | {2e-9 * rate:.0f} GOP/s |")
     for kibibytes in (16, 256, 8 * 1024, 256 * 1024):
-        print(
-            f"| reading {kibibytes:,} KiB | {1e-9 * ceilings.bytes_per_second(kibibytes * 1024):.0f} GB/s |"
-        )
+        rate = ceilings.bytes_per_second(kibibytes * 1024)
+        print(f"| reading {kibibytes:,} KiB | {1e-9 * rate:.0f} GB/s |")
     print()
     show_layers(target.name, ceilings.multiply_adds_per_second(("float32", "float32")))
     print()

@@ -13,7 +13,17 @@ from nnkiln.codegen.function import Function
 from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.compiler.assembly import Assembly
-from nnkiln.compiler.steps import Branch, Check, Launch, ReadDim, Repeat, Reserve, SetDims, Step
+from nnkiln.compiler.steps import (
+    Branch,
+    Check,
+    Launch,
+    ReadDim,
+    Repeat,
+    Reserve,
+    SetDims,
+    Step,
+    StopIfFailed,
+)
 from nnkiln.compiler.storage import Buffer, View
 from nnkiln.dims import Dim, Size
 from nnkiln.ir.types import Array, f64, i64, u8
@@ -202,6 +212,8 @@ class StepWriter(_Writer, ABC):
                 self._launch(step)
             case Check(slack, code):
                 self.give_if(self.size(slack) < 0, code)
+            case StopIfFailed():
+                self._stop_if_failed()
             case ReadDim(dim, source, code):
                 self._stop_if_failed()
                 value = self.first(source).load()

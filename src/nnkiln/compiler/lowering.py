@@ -29,7 +29,7 @@ def rescale_by_high_product(op: ops.Rescale, x: Value, *factors: Value) -> Value
     multiplier, shift = (factor.constant for factor in factors)
     if multiplier is None or shift is None or np.any(multiplier < 0) or not x.rank:
         return None
-    if any(factor.size != factor.shape[-1] for factor in (multiplier, shift)):
+    if any(f.size != f.shape[-1] or f.size not in (1, x.shape[-1]) for f in (multiplier, shift)):
         return None
     low, high = range_of(x)
     least, greatest = (_rescaled(op, bound, multiplier, shift) for bound in (low, high))

@@ -15,7 +15,7 @@ from nnkiln.compiler.narrowing import narrow_weights
 from nnkiln.compiler.operands import store_for_products
 from nnkiln.compiler.schedule import Scheduler
 from nnkiln.compiler.small_sums import shorten_sums
-from nnkiln.compiler.steps import Repeat, SetDims, Step
+from nnkiln.compiler.steps import Repeat, SetDims, Step, StopIfFailed
 from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.compiler.winograd import winograd_rules
 from nnkiln.dims import Dim, Size
@@ -109,7 +109,10 @@ def _plan(graph: Graph, network: Network, assembly: Assembly) -> Plan:
     next_state = [scheduler.new_view(view.type) for view in state]
     homes = [*outputs, *next_state]
     results = scheduler.graph(graph, [*inputs, *state], homes)
-    for source, destination in zip([*results, *next_state], [*homes, *state], strict=True):
+    for source, destination in zip(results, homes, strict=True):
+        scheduler.copy(source, destination)
+    for source, destination in zip(next_state, state, strict=True):
+        scheduler.steps.append(StopIfFailed())
         scheduler.copy(source, destination)
     workspace_bytes, blocks = plan_memory(scheduler.steps, (view.buffer for view in outputs))
     return Plan(scheduler.steps, outputs, initial_state, workspace_bytes, blocks)

@@ -76,8 +76,8 @@ def _derive(value: Value, depth: int) -> Range | None:
         case ops.Map("add" | "sub" | "mul" | "shift_left" | "shift_right" as function):
             return _arithmetic(function, operand(0), operand(1))
         case ops.WinogradOutput():
-            reach, bias = 2.0 ** (31 - op.unscale[1]), operand(1)
-            return bias[0] - reach, bias[1] + reach
+            low, high = operand(1)
+            return low - op.reach, high + op.reach
         case ops.Product() if inputs[1].constant is not None and inputs[1].type.size != 0:
             weights = inputs[1].constant.reshape(-1, inputs[1].constant.shape[-1])
             positive = np.maximum(weights, 0).sum(0, i64).astype(f64)

@@ -29,6 +29,11 @@ class Check:
 
 
 @dataclass(frozen=True)
+class StopIfFailed:
+    """Ends the run if a kernel has reported a failure, which does not stop the later ones."""
+
+
+@dataclass(frozen=True)
 class ReadDim:
     """Gives `dim` the value of an int64 scalar, or fails the run if that is out of its bounds."""
 
@@ -71,4 +76,4 @@ class Repeat:
     timed: bool = True
 
 
-Step: TypeAlias = Launch | Check | ReadDim | SetDims | Reserve | Branch | Repeat
+Step: TypeAlias = Launch | Check | StopIfFailed | ReadDim | SetDims | Reserve | Branch | Repeat

@@ -64,8 +64,8 @@ def use_winograd(
     for axes in sorted(_algorithms(filters.shape[:-2], whole=x.dtype == i16), key=cycles):
         if cycles(axes) > limit:
             break
-        back = ops.WinogradOutput(axes, shape)
-        if x.dtype == i16 and not _is_exact(back, x, filters):
+        back = ops.WinogradOutput(axes, shape, _reach(x, filters) if x.dtype == i16 else math.inf)
+        if x.dtype == i16 and not _is_exact(back, x):
             continue
         transformed = transform(filters, [axis.weights for axis in axes], 0, f32)
         if np.abs(transformed).max() < (2**15 if x.dtype == i16 else np.inf):
@@ -117,12 +117,19 @@ def _cycles(
     return _or_waiting(products, points * inputs * outputs * itemsize) + transforms
 
 
-def _is_exact(back: ops.WinogradOutput, x: Value, filters: Array) -> bool:
+def _largest(x: Value) -> float:
+    return max(float(np.abs(bound).max()) for bound in range_of(x))
+
+
+def _reach(x: Value, filters: Array) -> float:
+    magnitudes = np.abs(filters.reshape(-1, filters.shape[-1]).astype(np.int32))
+    return _largest(x) * float(magnitudes.sum(0).max())
+
+
+def _is_exact(back: ops.WinogradOutput, x: Value) -> bool:
     """Whether the transformed input fits int16, and the result survives being scaled."""
-    largest = max(float(np.abs(bound).max()) for bound in range_of(x))
     growth = math.prod(max(sum(map(abs, row)) for row in axis.input) for axis in back.axes)
-    weights = np.abs(filters.reshape(-1, filters.shape[-1]).astype(np.int32)).sum(0).max()
-    return bool(largest * growth < 2**15 and largest * weights < 2 ** (31 - back.unscale[1]))
+    return bool(_largest(x) * growth < 2**15 and back.reach < 2 ** (31 - back.unscale[1]))
 
 
 def _rewritten(back: ops.WinogradOutput, x: Value, weights: Array, bias: Value) -> Value:

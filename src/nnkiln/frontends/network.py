@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -44,6 +45,9 @@ def translate(reader: Reader, facts: Facts, constants: Mapping[str, Array]) -> N
     ]
     if unranked := [port.name for port in inputs if port.shape is None]:
         raise NeedsFacts(f"input {unranked[0]!r} declares no rank", (), (), unranked)
+    for dim in dims.dims_in(size for port in inputs for size in port.shape or ()):
+        if re.match(r"\?\w", dim.name):
+            raise Unsupported(f"dimension names like {dim.name!r} are kept for the compiler's own")
     with Builder() as builder:
         values = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
         state = [builder.input(TensorType.of(array)) for array in reader.state]

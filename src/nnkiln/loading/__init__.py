@@ -25,13 +25,13 @@ def load(
     cache: CacheOption = True,
     cache_blob: bytes | None = None,
 ) -> Model:
-    """Compiles an ONNX or TFLite model, given as a path, bytes, a ModelProto or an hf:// address.
+    """Compiles a model: a path, bytes, an hf:// address, an onnx.ModelProto or an nnapi.Model.
 
     threads: threads inside one run; "auto" is the CPUs that the process may use.
     shapes: for any input, a size, a name or a `Dim` for each axis; None keeps an axis as declared.
     constants: inputs to fix, which removes them.
     rounding: whose integer arithmetic a TFLite model follows; by default LiteRT's reference.
-    signature: the key of the TFLite signature to use, with its names for inputs and outputs.
+    signature: the TFLite signature or TOSA function to use, with its inputs and outputs.
     loop_timeout: the seconds that a run may spend once it has entered a loop.
     denormals: whether floats below the normal range become zero during a run.
     target: the kind of CPU to generate code for; this machine must be able to run it.

@@ -128,11 +128,12 @@ class WinogradOutput(Op):
     """[points, tiles, channels] and a bias, to the convolution's result of `shape`.
 
     Integer sums may have wrapped around. The scale is divided out exactly as long as the result,
-    less its bias, fits in the bits that the scale's factors of two leave.
+    less its bias, fits in the bits that the scale's factors of two leave. `reach` bounds it.
     """
 
     axes: tuple[Winograd, ...]
     shape: Shape
+    reach: float
 
     @property
     def tiles(self) -> Shape:
