@@ -15,6 +15,7 @@ from onnx import TensorProto, helper
 from support import shared
 
 import nnkiln
+from nnkiln import nnapi
 from nnkiln.cli import main
 
 HOST = BOARDS["host"]
@@ -247,6 +248,20 @@ def test_shapes_override_those_in_a_tflite_file(tmp_path):
     nnkiln.export(kws(), tmp_path, shapes={"input_1": (3, None, None, None)}, self_test=True)
     assert "MODEL_OUTPUT_0_BYTES 36 " in (tmp_path / "model.h").read_text()
     assert passes_its_self_test(HOST, tmp_path)
+
+
+def test_an_nnapi_model(tmp_path):
+    graph = nnapi.Model()
+    a, b, y = (
+        graph.add_operand("TENSOR_QUANT8_ASYMM", (3, 5), scale=scale, zero_point=zero_point)
+        for scale, zero_point in ((0.5, 3), (0.3, 200), (0.7, 100))
+    )
+    activation = graph.add_operand("INT32", ())
+    graph.set_operand_value(activation, np.array(0, np.int32))
+    graph.add_operation("ADD", [a, b, activation], [y])
+    graph.identify_inputs_and_outputs([a, b], [y])
+    nnkiln.export(graph, tmp_path, target="cortex-m4", self_test=True)
+    assert passes_its_self_test(BOARDS["cortex-m4"], tmp_path)
 
 
 def test_the_command(tmp_path):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nnkiln.errors import InvalidInput
-from nnkiln.exporting.files import Exported, write
 from nnkiln.loading import load
 from nnkiln.loading.options import Shapes
 from nnkiln.loading.recipe import Recipe
+
+if TYPE_CHECKING:
+    from nnkiln.exporting.files import Exported
 
 # No underscore at an end or beside another: C and C++ reserve the names that would come of it.
 _NAME = re.compile("[A-Za-z](_?[A-Za-z0-9]){0,63}")
@@ -44,7 +46,7 @@ def export(
     self_test: also write a main.c that checks one answer; for these inputs, or for seeded ones.
     """
     # The compiler's packages are slow to import, and a cached `load` does without them.
-    from nnkiln.exporting import cpus, library, selftest, static
+    from nnkiln.exporting import cpus, files, library, selftest, static
 
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InvalidInput(
@@ -63,8 +65,8 @@ def export(
     network = static.static_network(Recipe(source, shapes=shapes, **options))
     built = library.build(network, backend, name, max_iterations)
     if self_test is False:
-        return write(built, folder)
+        return files.write(built, folder)
     pinned = {port.name: port.info.shape or () for port in network.inputs}
     model = load(source, shapes=pinned, denormals="keep", **options)
     inputs = selftest.seeded_inputs(network.inputs) if self_test is True else self_test
-    return write(built, folder, selftest.program(built.interface, model, inputs))
+    return files.write(built, folder, selftest.program(built.interface, model, inputs))

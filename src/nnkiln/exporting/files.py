@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nnkiln.exporting.archive import archive
-
-if TYPE_CHECKING:
-    from nnkiln.exporting.library import Library
+from nnkiln.exporting.library import Library
 
 
 @dataclass(frozen=True)
