@@ -194,11 +194,16 @@ def _execute(case, prepared, executor, measure, short):
 
 
 def _must_fail(case, options):
+    """A model that has a loop is valid, and must run out of time."""
+    is_endless = "WHILE" in operations(case)
     try:
         result = nnapi.prepare(build(case), **options).execute(request(case))
     except nnkiln.InvalidModel:
+        if is_endless:
+            raise
         return
     assert result.status != nnapi.Status.NONE, "it should have failed"
+    assert (result.status == nnapi.Status.MISSED_DEADLINE_TRANSIENT) == is_endless, result
 
 
 def check(case, *, matrix=True, **options):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -226,6 +226,8 @@ class _Linker:
         for position, step in enumerate(original._operations):
             with naming(f"operation {position}"):
                 try:
+                    for index in step[1]:
+                        _require_compositions(original._values.get(index), set())
                     steps += _expanded(model, step, 0)
                 except Unsupported as error:
                     if depth:
@@ -247,13 +249,13 @@ class _Linker:
         """Makes the refused operations' results inputs, beside an output that is sure to exist."""
         lost = [index for position in self.refusals for index in original._operations[position][2]]
         source, rank = model.add_operand("TENSOR_INT32", (1,)), model.add_operand("INT32")
-        model._inputs = (*model._inputs, *lost, source)
+        model._inputs = tuple(filter(model._record, (*model._inputs, *lost, source)))
         model._outputs = (*(index for index in model._outputs if index not in lost), rank)
         return [(OperationType.RANK, (source,), (rank,))]
 
     def _operand(self, model: Model, index: int, is_used: bool, depth: int) -> Operand:
         record = model._record(index)
-        if record is None:
+        if record is None or (self.refusals and not is_used):
             rule = "its extension type is opaque, so only a composition can read it, as a constant"
             require(not is_used, rule)
             return Operand(OperandType.INT32, lifetime=Lifetime.NO_VALUE)
@@ -270,6 +272,24 @@ class _Linker:
         return replace(record, lifetime=Lifetime.CONSTANT, data=bytes(_content(value)))
 
 
+def _composition(model: Model, code: int) -> Callable[..., object]:
+    extension, id = model._extension(code), code % 2**ID_BITS
+    if id not in extension.operations:
+        raise Unsupported(f"the extension {extension.name} has no composition for operation {id}")
+    return extension.operations[id]
+
+
+def _require_compositions(value: object, seen: set[Model]) -> None:
+    """Lays a subgraph's lack of one on the operation that calls it."""
+    if isinstance(value, Model) and value not in seen:
+        seen.add(value)
+        for code, _, _ in value._operations:
+            if is_extension(code):
+                _composition(value, code)
+        for inner in value._values.values():
+            _require_compositions(inner, seen)
+
+
 def _expanded(model: Model, step: _Step, depth: int) -> list[_Step]:
     """The built-in operations that `step` stands for. Their operands are added to `model`."""
     code, inputs, outputs = step
@@ -278,11 +298,9 @@ def _expanded(model: Model, step: _Step, depth: int) -> list[_Step]:
             rule = f"operand {index} has an extension's type, which no built-in operation takes"
             require(not is_extension(model._operands[index].type), rule)
         return [step]
-    extension, id = model._extension(code), code % 2**ID_BITS
-    if id not in extension.operations:
-        raise Unsupported(f"the extension {extension.name} has no composition for operation {id}")
-    require(depth < MAX_NESTING, f"operation {id} of {extension.name} is composed of itself")
+    composition = _composition(model, code)
+    require(depth < MAX_NESTING, f"the extension's operation {code:#x} is composed of itself")
     parts: list[_Step] = []
     model._operations = parts
-    extension.operations[id](model, inputs, outputs)
+    composition(model, inputs, outputs)
     return [done for part in parts for done in _expanded(model, part, depth + 1)]
