@@ -105,7 +105,9 @@ def mirror_pad(op: Call, x: Tensor, amounts: Tensor, mode: Tensor) -> Value:
     repeats_edge = integer(mode)
     require(repeats_edge in (0, 1), f"the mode must be 0 or 1, not {repeats_edge}")
     require(amounts.shape == (x.rank, 2), f"{amounts.value.type} cannot pad {x.value.type}")
-    sizes = sizes_of(amounts)
+    # With run-time amounts the element count is a polynomial of 3^rank terms, so beyond a small
+    # rank it is cheaper to compile a variant for each padding.
+    sizes = sizes_of(amounts) if x.rank <= 4 else static_sizes(amounts.value)
     for position, amount in enumerate(sizes):
         rule = f"the padding is longer than axis {position // 2} has elements to mirror"
         build.require_at_most(amount, x.shape[position // 2] - 1 + repeats_edge, rule)
