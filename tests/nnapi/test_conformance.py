@@ -54,3 +54,8 @@ def test_the_invalid_cases_fail():
     invalid = [case for case in cases() if case["expect_failure"]]
     assert len(invalid) == 61
     each_passes(invalid, functools.partial(corpus.check, loop_timeout=0.05))
+
+
+def test_a_padding_of_high_rank_may_be_an_input():
+    name = "mirror_pad_two_reflect_float16_all_tensors_as_inputs"
+    each_passes([case for case in cases() if case["name"] == name], corpus.check)

@@ -2,12 +2,13 @@
 
 import json
 import random
+import re
 import struct
 
 import numpy as np
 import pytest
 from nnapi.graphs import FLOATS, adder, constant, single
-from support import run_unoptimised
+from support import ROOT, run_unoptimised
 
 import nnkiln
 from nnkiln import InvalidInput, InvalidModel, Unsupported, nnapi
@@ -150,3 +151,8 @@ def test_a_recurrent_cell_takes_the_sigmoid():
     one = np.ones((1, 1))
     graph = single("RNN", [(FLOATS, (1, 1)), one, one, one[0], -one, 6], [(FLOATS, (1, 1))] * 2)
     assert nnkiln.load(graph)([[0]])[0].item() == 0.5
+
+
+def test_the_examples_in_the_docs_run():
+    text = (ROOT / "docs" / "nnapi.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
