@@ -156,3 +156,10 @@ def test_a_recurrent_cell_takes_the_sigmoid():
 def test_the_examples_in_the_docs_run():
     text = (ROOT / "docs" / "nnapi.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+
+
+def test_a_graph_is_exported_like_a_file(tmp_path):
+    nnkiln.export(adder(), tmp_path / "built", name="sum", target="cortex-m4")
+    nnkiln.export(adder().to_bytes(), tmp_path / "stored", name="sum", target="cortex-m4")
+    built, stored = ((tmp_path / kind / "libsum.a").read_bytes() for kind in ("built", "stored"))
+    assert built == stored
