@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.codegen.module import Module
 from nnkiln.compiler.steps import Launch
 from nnkiln.compiler.storage import Buffer, View
 from nnkiln.dims import Dim, Shape
+from nnkiln.ir import ops
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.kernels import write_kernel
@@ -52,7 +54,10 @@ class Assembly:
         origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
         multiplied = group.anchor.inputs[:2] if group.anchor and k.multiply_adds != 0 else ()
         factors = tuple(value.dtype.name for value in multiplied)
-        touched = sum((view.bytes_touched for view in arguments), 0)
+        sizes = [view.bytes_touched for view in arguments]
+        if isinstance(group.last.op, ops.Gather):  # it reads no more of a table than it writes
+            sizes[0] = dims.minimum(sizes[0], sizes[-1])
+        touched = sum(sizes, 0)
         self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds, factors, touched))
         function = self.module.share(k.name, k)
         return Launch(function, tuple(arguments), k.tasks, k.work, len(self.kernels) - 1)
