@@ -100,9 +100,9 @@ def assert_matches(actual, expected, tolerance):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * largest, strict=True)
 
 
-def check(function, arrays, target, symbolic=(), threads=1, tolerance=1e-5):
+def check(function, arrays, target, symbolic=(), tolerance=1e-5):
     """The default tolerance is the rounding of a float32 sum of some thousand terms."""
     model = network(function, arrays, symbolic)
     program = compile_network(model, target)
-    assert_matches(run_program(program, arrays, threads), interpret(model.graph, arrays), tolerance)
+    assert_matches(run_program(program, arrays), interpret(model.graph, arrays), tolerance)
     return program

@@ -1,12 +1,12 @@
 """Every kernel against the NumPy references, on every target."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from graphs import TARGETS, assert_matches, check, network, random_array, seeded
+from graphs import TARGETS, assert_matches, check, network, random_array, run_program, seeded
 from hypothesis import given
-from hypothesis import strategies as st
 from kernels.driving import build_driver, drive
 from kernels.problems import FAMILIES
 
@@ -17,6 +17,8 @@ from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.interpreter import interpret
 from nnkiln.kernels.packing import packed_shape
+from nnkiln.loading.images import native_runtime
+from nnkiln.program.abi import Pool
 
 HOST = targets.find_runnable("host")
 # Winograd's transforms amplify rounding; docs/numerics.md states this bound.
@@ -34,10 +36,10 @@ def test_kernel_equals_its_reference(family, target):
     examples = (24 if target == HOST else 8) // (2 if family == "winograd" else 1)
 
     @seeded(examples)
-    @given(FAMILIES[family], st.sampled_from([1, 2]))
-    def run(problem, threads):
+    @given(FAMILIES[family])
+    def run(problem):
         tolerance = TOLERANCES.get(family, 1e-5)
-        check(problem.function, problem.arrays, target, problem.symbolic, threads, tolerance)
+        check(problem.function, problem.arrays, target, problem.symbolic, tolerance=tolerance)
 
     run()
 
@@ -171,4 +173,25 @@ def test_one_program_serves_any_number_of_rows(rows):
     random = np.random.default_rng(rows)
     weights = random_array(random, (300, 150), "float32")
     x = random_array(random, (rows, 300), "float32")
-    check(lambda x: build.matmul(x, build.constant(weights)), [x], HOST, {(0, 0): "rows"}, 2)
+    check(lambda x: build.matmul(x, build.constant(weights)), [x], HOST, {(0, 0): "rows"})
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_share_a_long_run_and_change_no_bit(threads):
+    random = np.random.default_rng(0)
+    x = random_array(random, (1, 70, 70, 48), "float32")
+    weights = [random_array(random, (3, 3, n, 48), "float32") for n in (48, 1)]
+
+    def layers(x):
+        for groups, filters in zip((1, 48), weights, strict=True):
+            x = build.conv(
+                x, build.constant(filters), strides=(1, 1), dilations=(1, 1), groups=groups
+            )
+        return x
+
+    program = compile_network(network(layers, [x]), HOST)
+    (alone,) = run_program(program, [x])
+    with ThreadPoolExecutor(3) as callers:
+        for (shared,) in callers.map(lambda _: run_program(program, [x], threads), range(30)):
+            np.testing.assert_array_equal(shared, alone)
+    assert Pool.from_address(native_runtime().pool(threads)).started

@@ -35,6 +35,8 @@ from nnkiln.program.signature import Port
 MAX_BYTES = 2.0**56
 # What a loop counts for in a run's estimated cycles: enough to release Python's lock.
 LOOP_WORK = 10**6
+# A loop over a batch counts as one item, which is all that threads share, but as no less than this.
+ITEM_WORK = 10**5
 # LLVM takes quadratic time over a long function, so the steps are split among several.
 STEPS_PER_FUNCTION = 64
 
@@ -123,6 +125,8 @@ def _work(steps: Sequence[Step], bound: set[Dim]) -> Iterator[Size]:
     for step in steps:
         if isinstance(step, Launch) and bound.issuperset(dims.dims_in([step.work])):
             yield step.work
+        elif isinstance(step, Repeat) and not step.timed:
+            yield dims.maximum(sum(_work(step.body, bound), 0), ITEM_WORK)
         elif isinstance(step, Launch | Branch | Repeat):
             yield LOOP_WORK
 

@@ -7,12 +7,23 @@ import ctypes
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Index, Value
 from nnkiln.compiler.native.library import Library, nanoseconds
-from nnkiln.program.abi import ALIGNMENT, IDLE_WORKSPACES, Instance, Pool, Status, Workspace
+from nnkiln.program.abi import (
+    ALIGNMENT,
+    FRAME_WORK,
+    IDLE_WORKSPACES,
+    Instance,
+    Pool,
+    Status,
+    Workspace,
+)
 
 library = Library()
 
 # Below this many cycles, handing a kernel's tasks and data to other cores costs more than it saves.
 PARALLEL_WORK = 20_000
+# Nor does a run gain whose tensors all fit one core's cache: int8 models of up to 300,000 cycles
+# took 10 to 35% longer on two threads, and those from 500,000 on took 25% less.
+PARALLEL_RUN_WORK = 500_000
 ITERATIONS_PER_CLOCK = 16
 BLOCK_WORDS = 2  # address and capacity
 
@@ -176,7 +187,8 @@ def execute(f: Function, address: Value, state: Value) -> None:
     workspace["pool"] = 0
     workspace["deadline"] = 0
     workspace["launch"] = f.address_of("launch_alone")
-    with f.when(instance["pool"].differs(0)), f.when(busy.atomic_swap(1).equals(0)):
+    is_long = f.pointer(workspace["frame"])[FRAME_WORK] >= PARALLEL_RUN_WORK
+    with f.when(instance["pool"].differs(0) & is_long), f.when(busy.atomic_swap(1).equals(0)):
         workspace["pool"] = instance["pool"]
         workspace["launch"] = f.address_of("launch_shared")
     with f.when(instance["timings"].differs(0)):
