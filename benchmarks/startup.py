@@ -85,7 +85,10 @@ def race(case, folder, turns):
     for _ in range(1 + turns):  # the first warms up
         for name, script in scripts.items():
             samples[name].append(start_up(script, [case.path, folder, *inputs], environment))
-    return {
+    # A machine's speed drifts, so each turn is compared with the peer's turn beside it.
+    pairs = list(zip(*samples.values(), strict=True))[1:]
+    ratio = statistics.median(ours["wall_ms"] / theirs["wall_ms"] for ours, theirs in pairs)
+    return ratio, {
         name: {figure: statistics.median(run[figure] for run in runs[1:]) for figure in runs[0]}
         for name, runs in samples.items()
     }
@@ -108,11 +111,10 @@ def main():
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for name in options.names:
-            results[name] = race(cases[name], Path(folder), options.turns)
+            ratio, results[name] = race(cases[name], Path(folder), options.turns)
             (_, ours), (peer, theirs) = results[name].items()
             wall, *rest = (f"{ours[figure]:.0f} / {theirs[figure]:.0f}" for figure in ours)
-            ratio = f"{ours['wall_ms'] / theirs['wall_ms']:.2f}"
-            print("| " + " | ".join([name, peer, wall, ratio, *rest]) + " |", flush=True)
+            print("| " + " | ".join([name, peer, wall, f"{ratio:.2f}", *rest]) + " |", flush=True)
     if options.json:
         json.dump({"cpu": cpu, "results": results}, options.json, indent=1)
 

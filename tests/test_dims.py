@@ -72,3 +72,10 @@ def test_a_broadcast_names_each_size_once():
 def test_a_dimension_needs_ordered_bounds():
     with pytest.raises(nnkiln.InvalidInput, match="min=5 and max=4"):
         nnkiln.Dim("batch", min=5, max=4)
+
+
+def test_a_product_of_many_sums_is_refused_quickly():
+    sums = [sum(dims.size_of(dims.Dim(f"{n}{axis}")) for n in "abc") for axis in range(20)]
+    assert dims.estimate(dims.product(sums[:6])) == 3**6
+    with pytest.raises(nnkiln.Unsupported, match="too many sizes"):
+        dims.product(sums)

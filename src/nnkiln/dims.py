@@ -13,9 +13,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from nnkiln.errors import InvalidInput
+from nnkiln.errors import InvalidInput, Unsupported
 
 MAX_DIM = 2**31 - 1
+# Multiplying sums out takes exponential time. Six axes, each padded by run-time amounts, fit.
+MAX_TERMS = 1024
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Expr:
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
             return Expr(tuple((atoms, c * other) for atoms, c in self.terms)) if other else 0
+        if len(self.terms) * len(other.terms) > MAX_TERMS:
+            raise Unsupported("a tensor has too many sizes that are sums of run-time values")
         return _collect(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms

@@ -15,8 +15,7 @@ Only the body may differ between releases, so that each can tell another's blob 
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -34,8 +33,7 @@ _FIELDS = struct.Struct("<Q32s32sI28x")
 _HEADER_BYTES = _SEAL.size + _FIELDS.size
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(NamedTuple):
     """An intact blob. The `content` of one from another release is None: it is never read."""
 
     subject: bytes

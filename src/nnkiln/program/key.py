@@ -41,10 +41,13 @@ def compiler_is_as_fingerprinted() -> bool:
 
 def _read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return hashlib.sha256(file.read()).digest()
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
+    try:  # half the system calls of a file object, which counts over hundreds of files
+        return hashlib.sha256(os.read(descriptor, os.fstat(descriptor).st_size)).digest()
+    finally:
+        os.close(descriptor)
 
 
 def _source_files(folder: str) -> Iterator[str]:

@@ -6,8 +6,8 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -21,8 +21,7 @@ from nnkiln.runtime.native import NativeRuntime
 MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-@dataclass(frozen=True)
-class RunOptions:
+class RunOptions(NamedTuple):
     """The options that need no other code, only other settings."""
 
     threads: int

@@ -5,9 +5,8 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NoReturn, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from nnkiln.errors import InvalidState
 from nnkiln.program.abi import Usage
@@ -43,8 +42,7 @@ class Recipe(Protocol):
     def blob(self) -> bytes: ...
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(NamedTuple):
     """All that a model is made of. `native` and `hub` compile their code on first use."""
 
     recipe: Recipe

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnkiln import dims
 from nnkiln.errors import Unsupported
@@ -28,8 +27,7 @@ from nnkiln.runtime.runs import Run, run_all
 MAX_VARIANTS = 32
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     executable: Executable
     attempt: Callable[..., Any]  # gives None for arguments that it does not suit
 
