@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-LEFT, TOP, ROW, WIDTH = 250, 40, 20, 720
+LEFT, TOP, ROW, WIDTH = 250, 40, 20, 780
 PIXELS_PER_DOUBLING = 100
 COLOURS = ["#2b6cb0", "#2f855a", "#b7791f", "#6b46c1", "#718096"]
 

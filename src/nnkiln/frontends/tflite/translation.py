@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
-from nnkiln.frontends.reader import NotStatic
+from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.tflite.lowerings import LOWERINGS
 from nnkiln.frontends.tflite.lowerings.registry import Operation
 from nnkiln.frontends.tflite.lowerings.spectra import COMPLEX_OPERATORS
@@ -26,10 +24,6 @@ MAX_NESTING = 32
 MAX_INLINING = 256
 
 
-class _NodeError(InvalidModel):
-    """Already names its node."""
-
-
 class Translator:
     """One translation of a model. It is the `Scope` that control flow and variables work in."""
 
@@ -40,20 +34,15 @@ class Translator:
         self._model = model
         self._variables = variables
         self._rounding = rounding
-        self._refusals: dict[str, str] = {}
+        self._faults = Faults()
         self._callers: list[int] = []
         self._steps_left = MAX_INLINING * sum(len(g.operators) + 1 for g in model.subgraphs)
 
     def enter(self, entry: Signature, arguments: Sequence[Value]) -> Sequence[Value]:
         """Translates the whole model. Raises Unsupported with every node at fault."""
         given = dict(zip(entry.inputs.values(), arguments, strict=True))
-        try:
-            results = self._run(entry.subgraph, given, list(entry.outputs.values()))
-        except _NodeError as error:
-            raise InvalidModel(*error.args) from error.__cause__
-        if self._refusals:
-            raise Unsupported(*(f"{node}: {reason}" for node, reason in self._refusals.items()))
-        return results
+        with self._faults.reported():
+            return self._run(entry.subgraph, given, list(entry.outputs.values()))
 
     def call(self, subgraph: int, arguments: Sequence[Value]) -> Sequence[Value]:
         callee = self._subgraph(subgraph)
@@ -109,24 +98,7 @@ class Translator:
         return values[index]
 
     def _node(self, origin: str, op: Operator, values: dict[int, Value]) -> None:
-        results: Sequence[Value] | None = None
-        try:
-            with current().at(origin), np.errstate(all="ignore"):
-                results = self._lower(op, values)
-        except Unsupported as error:
-            self._refusals[origin] = "; ".join(error.reasons)
-        except NotStatic as request:
-            request.origin = request.origin or origin
-            if not self._refusals:
-                raise
-        except (InvalidModel, ArithmeticError, LookupError, ValueError) as error:
-            # The last three come from operands that break a rule which no lowering checks.
-            # After a refusal, the stand-ins below may be what is at fault.
-            if isinstance(error, _NodeError):
-                raise
-            if not self._refusals:
-                kind = "" if isinstance(error, InvalidModel) else "inconsistent operands: "
-                raise _NodeError(f"{origin}: {kind}{error}") from error
+        results = self._faults.attempt(origin, lambda: self._lower(op, values))
         if results is None:  # go on with stand-ins, to find the other nodes at fault
             results = [_stand_in(self._spec(index)) for index in op.outputs]
         values.update(zip(op.outputs, results, strict=True))

@@ -6,10 +6,8 @@ import math
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from nnkiln.errors import InvalidModel, Unsupported
-from nnkiln.frontends.reader import NotStatic
+from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.tosa.lowerings import LOWERINGS
 from nnkiln.frontends.tosa.lowerings.registry import Node
 from nnkiln.frontends.tosa.model import DTYPES, MAX_ELEMENTS, Block, Model, Opaque, Operation, Type
@@ -24,27 +22,19 @@ from nnkiln.ir.types import TensorType, f32
 MAX_PASSES = 256
 
 
-class _NodeError(InvalidModel):
-    """Already names its node."""
-
-
 class Translator:
     """One translation of a model. It is the `Scope` that control flow and variables work in."""
 
     def __init__(self, state: Mapping[str, Value]) -> None:
         self.state = dict(state)
         self._values: ChainMap[str, Value] = ChainMap()
-        self._refusals: dict[str, str] = {}
+        self._faults = Faults()
         self._passes: dict[int, int] = {}
 
     def enter(self, model: Model, arguments: Sequence[Value]) -> Sequence[Value]:
         """Translates the whole model. Raises Unsupported with every node at fault."""
-        try:
+        with self._faults.reported():
             results = self.call(model.main, arguments)
-        except _NodeError as error:
-            raise InvalidModel(*error.args) from error.__cause__
-        if self._refusals:
-            raise Unsupported(*(f"{node}: {reason}" for node, reason in self._refusals.items()))
         for result, port in zip(results, model.outputs, strict=True):
             _check(result, port.type, f"output {port.name!r}")
         return results
@@ -76,24 +66,7 @@ class Translator:
 
     def _node(self, operation: Operation) -> None:
         origin = operation.origin
-        results: Sequence[Value] | None = None
-        try:
-            with current().at(origin), np.errstate(all="ignore"):
-                results = self._lower(operation)
-        except Unsupported as error:
-            self._refusals[origin] = "; ".join(error.reasons)
-        except NotStatic as request:
-            request.origin = request.origin or origin
-            if not self._refusals:
-                raise
-        except (InvalidModel, ArithmeticError, LookupError, ValueError) as error:
-            # The last three come from operands that break a rule which no lowering checks.
-            # After a refusal, the stand-ins below may be what is at fault.
-            if isinstance(error, _NodeError):
-                raise
-            if not self._refusals:
-                kind = "" if isinstance(error, InvalidModel) else "inconsistent operands: "
-                raise _NodeError(f"{origin}: {kind}{error}") from error
+        results = self._faults.attempt(origin, lambda: self._lower(operation))
         if results is None:  # go on with stand-ins, to find the other nodes at fault
             results = [_stand_in(tensor.type) for tensor in operation.outputs]
         for tensor, result in zip(operation.outputs, results, strict=True):
