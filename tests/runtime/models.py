@@ -16,6 +16,8 @@ PATIENCE = 60
 
 _GRAPHS = {
     "identity": "(float[n] x) => (float[n] y) { y = Identity(x) }",
+    "affine": """(int32[1] x) => (int32[1] y) <int32[1] three = {3}, int32[1] four = {4}>
+        { thrice = Mul(x, three) y = Add(thrice, four) }""",
     "times": "(float[n] a, float[n] b) => (float[n] y) { y = Mul(a, b) }",
     "pair": "(float[n, 3] x) => (float[n, 3] neg, float[n, 3] abs) { neg = Neg(x) abs = Abs(x) }",
     "largest": "(uint8[n] x) => (uint8[1] y) { y = ReduceMax(x) }",

@@ -10,7 +10,7 @@ import nnkiln
 from runtime.models import PATIENCE, Gate, eventually, loaded, x_of
 
 runtime, gate = nnkiln.Runtime(), Gate()
-linear, gated = loaded(runtime, "simple_linear"), loaded(runtime, "gate", loop_timeout=1000)
+linear, gated = loaded(runtime, "affine"), loaded(runtime, "gate", loop_timeout=1000)
 
 def in_child(check):
     if not (child := os.fork()):
@@ -221,6 +221,6 @@ def test_jobs_on_a_warm_cache_import_no_compiler(tmp_path):
         print(sorted({{"onnx", "llvmlite", "nnkiln.compiler"}} & set(sys.modules)))
     """
     path = tmp_path / "linear.onnx"
-    path.write_bytes(source("simple_linear"))
+    path.write_bytes(source("affine"))
     assert run_script(script, arguments=[path]) != "[]\n"
     assert run_script(script, arguments=[path]) == "[]\n"
