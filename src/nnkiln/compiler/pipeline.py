@@ -111,8 +111,9 @@ def _plan(graph: Graph, network: Network, assembly: Assembly) -> Plan:
     results = scheduler.graph(graph, [*inputs, *state], homes)
     for source, destination in zip(results, homes, strict=True):
         scheduler.copy(source, destination)
-    for source, destination in zip(next_state, state, strict=True):
+    if state:
         scheduler.steps.append(StopIfFailed())
+    for source, destination in zip(next_state, state, strict=True):
         scheduler.copy(source, destination)
     workspace_bytes, blocks = plan_memory(scheduler.steps, (view.buffer for view in outputs))
     return Plan(scheduler.steps, outputs, initial_state, workspace_bytes, blocks)
