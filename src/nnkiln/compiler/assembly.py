@@ -8,13 +8,13 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.module import Module
+from nnkiln.compiler.reuse import WrittenKernels
 from nnkiln.compiler.steps import Launch
 from nnkiln.compiler.storage import Buffer, View
 from nnkiln.dims import Dim, Shape
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import Array, TensorType
-from nnkiln.kernels import write_kernel
 from nnkiln.kernels.kernel import Kernel
 from nnkiln.passes.fuse import Group
 from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS, Status
@@ -32,6 +32,7 @@ class Assembly:
         self.kernels: list[KernelInfo] = []
         self.slots: dict[Dim, int] = {}
         self.checks: dict[str, int] = {}
+        self._written = WrittenKernels(self.module)
         self._weights: dict[Buffer, None] = {}
         self._weight_bytes = 0
         self._views: Mapping[Value, View] = {}
@@ -49,7 +50,7 @@ class Assembly:
         """Writes the group's kernel for tensors that lie in `views`."""
         self._views = views
         k = Kernel(self.module.target, self)
-        write_kernel(k, group)
+        function = self._written.function_for(k, group)
         arguments = [views[a] if isinstance(a, Value) else constant_view(a) for a in k.arguments]
         origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
         multiplied = group.anchor.inputs[:2] if group.anchor and k.multiply_adds != 0 else ()
@@ -59,7 +60,6 @@ class Assembly:
             sizes[0] = dims.minimum(sizes[0], sizes[-1])
         touched = sum(sizes, 0)
         self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds, factors, touched))
-        function = self.module.share(k.name, k)
         return Launch(function, tuple(arguments), k.tasks, k.work, len(self.kernels) - 1)
 
     def weights_offset(self, buffer: Buffer) -> int:

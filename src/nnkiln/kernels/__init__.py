@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.op import Op
 from nnkiln.kernels import indexing, ordering, winograd
-from nnkiln.kernels.contraction import contraction
-from nnkiln.kernels.depthwise import depthwise, is_depthwise
+from nnkiln.kernels.contraction import prepare_contraction
+from nnkiln.kernels.depthwise import is_depthwise, prepare_depthwise
 from nnkiln.kernels.elementwise import elementwise
 from nnkiln.kernels.kernel import Kernel
 from nnkiln.kernels.reduction import reduction
@@ -28,18 +29,22 @@ _UNFUSED: dict[type[Op], Callable[[Kernel, Node], None]] = {
 
 
 def write_kernel(k: Kernel, group: Group) -> None:
+    prepare_kernel(k, group)()
+
+
+def prepare_kernel(k: Kernel, group: Group) -> Callable[[], None]:
+    """Packs the group's weights. Returns what emits the code, which an equal layer can skip."""
     anchor = group.anchor
     if anchor is None:
-        elementwise(k, group)
-    elif is_depthwise(anchor):
-        depthwise(k, group)
-    elif isinstance(anchor.op, ops.Product):
-        contraction(k, group)
-    elif isinstance(anchor.op, ops.Reduce):
-        reduction(k, group)
-    elif isinstance(anchor.op, ops.WinogradOutput):
-        winograd.output_transform(k, group)
-    else:
-        kernel = _UNFUSED[type(anchor.op)]
-        k.name = kernel.__name__
-        kernel(k, anchor)
+        return partial(elementwise, k, group)
+    if is_depthwise(anchor):
+        return prepare_depthwise(k, group)
+    if isinstance(anchor.op, ops.Product):
+        return prepare_contraction(k, group)
+    if isinstance(anchor.op, ops.Reduce):
+        return partial(reduction, k, group)
+    if isinstance(anchor.op, ops.WinogradOutput):
+        return partial(winograd.output_transform, k, group)
+    kernel = _UNFUSED[type(anchor.op)]
+    k.name = kernel.__name__
+    return partial(kernel, k, anchor)

@@ -9,7 +9,7 @@ packed, and else where they lie.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,8 +40,8 @@ LARGE_CHUNK_BYTES = 160 * 1024
 UNROLLED_MULTIPLIES = 32
 
 
-def contraction(k: Kernel, group: Group) -> None:
-    _Contraction(k, group).emit()
+def prepare_contraction(k: Kernel, group: Group) -> Callable[[], None]:
+    return _Contraction(k, group).emit
 
 
 def _with_weight_strides(axes: Sequence[Axis], innermost: Size) -> list[Axis]:
@@ -103,6 +103,7 @@ class _Contraction:
         self.ahead: tuple[Variable, Value] | None = None
 
         k.name = type(node.op).__name__.lower()
+        k.choices = (dot, bool(self.extra_steps))
         k.multiply_adds = node.output.type.size * self.depth
         per_vector = self.depth // self.multiplier.depth + self.epilogue.instructions
         k.work = dims.ceil_div(node.output.type.size, self.lanes) * per_vector // 2

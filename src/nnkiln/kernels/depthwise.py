@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,8 +43,8 @@ def is_depthwise(node: Node) -> bool:
     return weights.shape[-2:] == (1, node.op.groups) and weights.size <= MAX_TAPS * node.op.groups
 
 
-def depthwise(k: Kernel, group: Group) -> None:
-    _Depthwise(k, group).emit()
+def prepare_depthwise(k: Kernel, group: Group) -> Callable[[], None]:
+    return _Depthwise(k, group).emit
 
 
 def _pair_taps(window: Sequence[int]) -> list[tuple[int, ...]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -89,6 +89,7 @@ class Kernel(Function):
         self.tasks: Size = 1
         self.work: Size = 0
         self.multiply_adds: Size = 0
+        self.choices: Hashable = ()  # what the weights' contents decided about the code
         self._argument_words = self.pointer(self.parameters[0])
         self._frame = self.pointer(self._argument_words[0], i64)
         self._dealt: set[graph.Value] = set()
