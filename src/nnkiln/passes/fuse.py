@@ -81,10 +81,12 @@ class _Fuser:
         members: list[Node] = []
         closed = 0
         pending: list[int] = []
+        seen: set[Node] = set()
         node = anchor
         while node.output not in self.results and not isinstance(node.op, ops.Copy):
             for reader in self.graph.consumers[node.output]:
-                if self.position[reader] not in pending:
+                if reader not in seen:
+                    seen.add(reader)
                     heapq.heappush(pending, self.position[reader])
             if not pending or len(members) == MAX_FUSED_NODES:
                 break
@@ -107,7 +109,8 @@ class _Fuser:
             node = self.graph.nodes[-heapq.heappop(pending)]
             if node in members or not self._can_join(node, like) or isinstance(node.op, ops.Copy):
                 continue
-            if node.output in self.results or not members >= set(self.graph.consumers[node.output]):
+            readers = self.graph.consumers[node.output]
+            if node.output in self.results or not all(reader in members for reader in readers):
                 continue
             members.add(node)
             self.taken.add(node)
