@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.frontends import taps
 from nnkiln.frontends.nnapi import operation_rules, signatures
 from nnkiln.frontends.nnapi.operations import LOWERINGS
 from nnkiln.frontends.nnapi.operations.registry import Call
@@ -113,7 +114,10 @@ class Translator:
                 if isinstance(error, Unsupported):
                     self.refusals[position] = str(error)
                 results = [_stand_in(graph.operands[index]) for index in operation.outputs]
-            values.update(zip(operation.outputs, results, strict=True))
+            for index, result in zip(operation.outputs, results, strict=True):
+                values[index] = result
+                place = origin(number, position, operation)
+                taps.note(place, operation.type.name, f"operand {index}", result, None)
         return [values[index] for index in graph.outputs]
 
     def _named(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.frontends import taps
 from nnkiln.frontends.onnx import schemas, structure
 from nnkiln.frontends.onnx.model import MAX_DEPTH, MAX_OPSET, OnnxModel, opsets_of
 from nnkiln.frontends.onnx.node import Item, OnnxNode
@@ -111,6 +112,9 @@ class Scope:
                     raise Unsupported(f"output {index} is not supported")
                 if name:
                     self.items[name] = results[index]
+                if name and self.origin is None:
+                    handle = name if self.depth == 1 else None
+                    taps.note(origin, proto.op_type, name, results[index], handle)
 
     def _attributes(self, proto: NodeProto) -> dict[str, AttributeProto]:
         attributes = {}

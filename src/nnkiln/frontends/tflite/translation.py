@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.frontends import taps
 from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.tflite.lowerings import LOWERINGS
 from nnkiln.frontends.tflite.lowerings.registry import Operation
@@ -101,7 +102,10 @@ class Translator:
         results = self._faults.attempt(origin, lambda: self._lower(op, values))
         if results is None:  # go on with stand-ins, to find the other nodes at fault
             results = [_stand_in(self._spec(index)) for index in op.outputs]
-        values.update(zip(op.outputs, results, strict=True))
+        for index, result in zip(op.outputs, results, strict=True):
+            values[index] = result
+            handle = index if len(self._callers) == 1 else None
+            taps.note(origin, op.name, self._spec(index).name or f"tensor_{index}", result, handle)
 
     def _lower(self, op: Operator, values: dict[int, Value]) -> Sequence[Value]:
         lowering = LOWERINGS.get(op.name)

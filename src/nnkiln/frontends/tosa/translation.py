@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
 from nnkiln.errors import InvalidModel, Unsupported
+from nnkiln.frontends import taps
 from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.tosa.lowerings import LOWERINGS
 from nnkiln.frontends.tosa.lowerings.registry import Node
@@ -71,6 +72,7 @@ class Translator:
             results = [_stand_in(tensor.type) for tensor in operation.outputs]
         for tensor, result in zip(operation.outputs, results, strict=True):
             self._define(tensor.name, result, origin)
+            taps.note(origin, operation.name, tensor.name, result, None)
 
     def _lower(self, operation: Operation) -> Sequence[Value]:
         if operation.name not in LOWERINGS:
