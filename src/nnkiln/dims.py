@@ -224,6 +224,11 @@ def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
+def sum_of(sizes: Iterable[Size]) -> Size:
+    """Like `sum`, which takes quadratic time over many different terms."""
+    return _collect(term for size in sizes for term in _terms(size))
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:
