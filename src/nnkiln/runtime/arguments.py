@@ -57,7 +57,7 @@ def clean_array(value: Any, port: Port) -> Array:
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InvalidInput(f"input {port.name!r} must be {port.info}: {error}") from None
     if untyped:
-        array = _from_numbers(array, port)
+        array = from_numbers(array, port)
     elif array.dtype.kind not in "biufc":
         came = f"an array of {array.dtype}" if array is value else type(value).__name__
         raise InvalidInput(f"input {port.name!r} is {came}, but the model expects {port.info}")
@@ -67,7 +67,7 @@ def clean_array(value: Any, port: Port) -> Array:
     return np.require(array, dtype, "C").view(dtype)
 
 
-def _from_numbers(array: Array, port: Port) -> Array:
+def from_numbers(array: Array, port: Port) -> Array:
     kinds = {"b": "b", "f": "biuf"}.get(port.dtype.kind, "biu")
     if array.size and array.dtype.kind not in kinds:
         came = (

@@ -29,6 +29,9 @@ class Model:
 
     `model(*inputs, out=None, dims=None)` takes the inputs in order, and gives an array, or a tuple
     of them for a model with several outputs. `out` is a buffer, or a tuple of them.
+
+    `model(batch)` takes a dict of columns with any number of rows, as Ray Data passes it. It gives
+    the columns that are no input, and a column for each output.
     """
 
     # `__call__` is a slot that holds the native entry, so that a call runs no Python code.

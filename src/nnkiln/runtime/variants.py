@@ -81,6 +81,10 @@ class Variants:
         self, *inputs: object, out: object = None, dims: Mapping[str, int] | None = None
     ) -> Any:
         """`model(...)` for any arguments."""
+        if len(inputs) == 1 and isinstance(inputs[0], dict) and out is None and dims is None:
+            from nnkiln.runtime.columns import score_columns
+
+            return score_columns(self, inputs[0])
         sources = self._sources(inputs, dims)
         if all(source.segments is None for source in sources):
             arrays = [source.array for source in sources]
