@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -25,8 +25,8 @@ from nnkiln.compiler.steps import (
     StopIfFailed,
 )
 from nnkiln.compiler.storage import Buffer, View
-from nnkiln.dims import Dim, Size
-from nnkiln.ir.types import Array, f64, i64, u8
+from nnkiln.dims import Dim, Expr, Size
+from nnkiln.ir.types import Array, DType, f64, i64, u8
 from nnkiln.kernels.kernel import size_in_frame
 from nnkiln.program.abi import FRAME_STATUS, FRAME_WORK, Host, Status
 from nnkiln.program.signature import Port
@@ -37,21 +37,61 @@ MAX_BYTES = 2.0**56
 LOOP_WORK = 10**6
 # A loop over a batch counts as one item, which is all that threads share, but as no less than this.
 ITEM_WORK = 10**5
-# LLVM takes quadratic time over a long function, so the steps are split among several.
+# LLVM takes quadratic time over a long function, so steps, ports and sums are split among several.
 STEPS_PER_FUNCTION = 64
+
+Item = TypeVar("Item")
 
 
 class _Writer:
     """A function with access to the frame."""
 
-    def __init__(self, assembly: Assembly, parameters: int, frame: int) -> None:
+    def __init__(
+        self, assembly: Assembly, parameters: int, frame: int, result: DType | None = None
+    ) -> None:
         self.assembly = assembly
         target = assembly.module.target
-        self.f = Function(target, [word_type(target)] * parameters, word_type(target))
+        word = word_type(target)
+        self.f = Function(target, [word] * parameters, word if result is None else result)
         self.frame = self.f.pointer(self.f.parameters[frame], i64)
+        self._signature = (parameters, frame)
+        self._items = 0
+
+    def another(self) -> Self:
+        """A new function that takes the same arguments."""
+        return type(self)(self.assembly, *self._signature)
+
+    def each(self, items: Sequence[Item], write: Callable[[Self, Item], None]) -> None:
+        """Writes the items in order: here while there is room, and else in further functions."""
+        if len(items) <= STEPS_PER_FUNCTION and self._items <= 2 * STEPS_PER_FUNCTION:
+            self._items += len(items)
+            for item in items:
+                write(self, item)
+            return
+        for start in range(0, len(items), STEPS_PER_FUNCTION):
+            part = self.another()
+            part.each(items[start : start + STEPS_PER_FUNCTION], write)
+            part.f.give(0)
+            status = self.f.call(self.assembly.module.share("steps", part.f), *self.f.parameters)
+            self.give_if(status.differs(0), status)
 
     def size(self, size: Size) -> Value:
+        if parts := self._parts(size, _Writer.size, i64):
+            return sum(parts[1:], parts[0])
         return self.f.value(size_in_frame(size, self.frame, self.assembly), i64)
+
+    def _parts(
+        self, size: Size, compute: Callable[[_Writer, Size], Value], dtype: DType
+    ) -> list[Value]:
+        """The parts of a long sum, each from a function of its own. A short one has none."""
+        if not isinstance(size, Expr) or len(size.terms) <= STEPS_PER_FUNCTION:
+            return []
+        names = []
+        for start in range(0, len(size.terms), STEPS_PER_FUNCTION):
+            part = _Writer(self.assembly, 1, frame=0, result=dtype)
+            part.f.give(compute(part, Expr(size.terms[start : start + STEPS_PER_FUNCTION])))
+            names.append(self.assembly.module.share("sum", part.f))
+        return [self.f.call(name, self.frame, result=dtype) for name in names]
 
     def give_if(self, condition: Value, result: Index) -> None:
         with self.f.when(condition):
@@ -61,6 +101,11 @@ class _Writer:
         """Computed in floating point, and only where the dimensions' bounds leave any doubt."""
         if dims.bounds(size)[1] < MAX_BYTES:
             return self.f.constant(0).differs(0)
+        return self._roughly(size) > MAX_BYTES
+
+    def _roughly(self, size: Size) -> Value:
+        if parts := self._parts(size, _Writer._roughly, f64):
+            return sum(parts[1:], parts[0])
 
         def real(x: Any) -> Value:
             return self.f.value(x, f64)
@@ -71,10 +116,7 @@ class _Writer:
             "max": lambda a, b: real(a).at_least(b),
         }
         slot = self.assembly.slot
-        return (
-            real(dims.fold(size, lambda dim: self.frame[slot(dim)].cast(f64), functions))
-            > MAX_BYTES
-        )
+        return real(dims.fold(size, lambda dim: self.frame[slot(dim)].cast(f64), functions))
 
 
 def write_measure(
@@ -86,11 +128,10 @@ def write_measure(
     outputs: Size,
 ) -> None:
     """The leading checks in `steps` happen here. `outputs` is the bytes that the caller gives."""
-    w = _Writer(assembly, 3, frame=2)
-    f = w.f
-    tensors, shapes = (f.pointer(word) for word in f.parameters[:2])
     bound: set[Dim] = set()
-    for index, size in enumerate(size for port in inputs for size in port.shape or ()):
+
+    def bind(w: _Writer, numbered: tuple[int, Size]) -> None:
+        (index, size), shapes = numbered, w.f.pointer(w.f.parameters[1])
         dim = dims.as_atom(size)
         if isinstance(dim, Dim) and dim not in bound:
             bound.add(dim)
@@ -98,20 +139,27 @@ def write_measure(
             w.give_if((shapes[index] < dim.min) | (shapes[index] > dim.max), -Status.MISMATCH)
         else:
             w.give_if(shapes[index].differs(w.size(size)), -Status.MISMATCH)
-    for index, port in enumerate(inputs):
-        if port.name in guards:
-            content = guards[port.name]
-            expected = content.ravel().view(np.dtype(f"u{content.itemsize}"))
-            actual = f.pointer(tensors[index], expected.dtype)
-            for place, bits in enumerate(expected.tolist()):
-                w.give_if(actual[place].differs(bits), -Status.MISMATCH)
-    for check in leading_checks(steps):
-        w.give_if(w.size(check.slack) < 0, -check.code)
+
+    def guard(w: _Writer, index: int) -> None:
+        content = guards[inputs[index].name]
+        expected = content.ravel().view(np.dtype(f"u{content.itemsize}"))
+        actual = w.f.pointer(w.f.pointer(w.f.parameters[0])[index], expected.dtype)
+        for place, bits in enumerate(expected.tolist()):
+            w.give_if(actual[place].differs(bits), -Status.MISMATCH)
+
+    w = _Writer(assembly, 3, frame=2)
+    w.each(_numbered_sizes(inputs), bind)
+    w.each([index for index, port in enumerate(inputs) if port.name in guards], guard)
+    w.each(list(leading_checks(steps)), lambda w, c: w.give_if(w.size(c.slack) < 0, -c.code))
     w.give_if(w.overflows(workspace + outputs), -Status.NO_MEMORY)
     w.frame[FRAME_STATUS] = 0
-    w.frame[FRAME_WORK] = w.size(sum(_work(steps, bound), 0))
-    f.give(w.size(workspace))
-    assembly.module.define("measure", f)
+    w.frame[FRAME_WORK] = w.size(dims.sum_of(_work(steps, bound)))
+    w.f.give(w.size(workspace))
+    assembly.module.define("measure", w.f)
+
+
+def _numbered_sizes(ports: Sequence[Port]) -> list[tuple[int, Size]]:
+    return list(enumerate(size for port in ports for size in port.shape or ()))
 
 
 def leading_checks(steps: Sequence[Step]) -> Iterator[Check]:
@@ -132,20 +180,24 @@ def _work(steps: Sequence[Step], bound: set[Dim]) -> Iterator[Size]:
 
 
 def write_shapes(assembly: Assembly, outputs: Sequence[Port]) -> None:
+    def store(w: _Writer, numbered: tuple[int, Size]) -> None:
+        w.f.pointer(w.f.parameters[1])[numbered[0]] = w.size(numbered[1])
+
     w = _Writer(assembly, 2, frame=0)
-    shapes = w.f.pointer(w.f.parameters[1])
-    for index, size in enumerate(size for port in outputs for size in port.shape or ()):
-        shapes[index] = w.size(size)
+    w.each(_numbered_sizes(outputs), store)
     w.f.give(0)
     assembly.module.define("shapes", w.f)
 
 
 def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buffer]) -> None:
     """`late` gives the block of each tensor whose address the run must store."""
+
+    def hand_over(w: StepWriter, index: int) -> None:
+        w.tensors[index] = w.start(late[index]).address
+
     writer = _HostedWriter(assembly)
     writer.steps(steps[len(list(leading_checks(steps))) :])
-    for index, buffer in late.items():
-        writer.tensors[index] = writer.start(buffer).address
+    writer.each(list(late), hand_over)
     writer.f.give(writer.frame[FRAME_STATUS])
     assembly.module.define("run", writer.f)
 
@@ -164,6 +216,9 @@ class StepWriter(_Writer, ABC):
         self.bases = dict(zip(("weights", "state", "workspace"), f.parameters[1:4], strict=True))
         self.arguments = f.local(0)
         self.room = 0
+
+    def another(self) -> Self:
+        return type(self)(self.assembly)
 
     @abstractmethod
     def call_kernel(self, step: Launch) -> None:
@@ -194,16 +249,7 @@ class StepWriter(_Writer, ABC):
         return self.start(view.buffer).as_type(view.dtype) + self.size(view.offset)
 
     def steps(self, steps: Sequence[Step]) -> None:
-        if len(steps) <= STEPS_PER_FUNCTION:
-            for step in steps:
-                self._step(step)
-            return
-        for start in range(0, len(steps), STEPS_PER_FUNCTION):
-            part = type(self)(self.assembly)
-            part.steps(steps[start : start + STEPS_PER_FUNCTION])
-            part.f.give(0)
-            status = self.f.call(self.assembly.module.share("steps", part.f), *self.f.parameters)
-            self.give_if(status.differs(0), status)
+        self.each(steps, type(self)._step)
 
     def _stop_if_failed(self) -> None:
         status = self.frame[FRAME_STATUS].cast(self.f.word)

@@ -82,7 +82,7 @@ def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
     assembly, plan = plan_network(network, target)
     buffers = dict(enumerate((view.buffer for view in plan.outputs), len(network.inputs)))
     late = {index: buffer for index, buffer in buffers.items() if buffer.kind == "block"}
-    given = sum((buffer.bytes for buffer in buffers.values() if buffer.kind == "tensor"), 0)
+    given = dims.sum_of(buffer.bytes for buffer in buffers.values() if buffer.kind == "tensor")
     if dims.estimate(plan.workspace_bytes + given) > functions.MAX_BYTES:
         raise LimitExceeded("the model's tensors are larger than any memory")
     functions.write_measure(

@@ -7,7 +7,7 @@ only if that could not be arranged.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,7 +37,8 @@ class Scheduler:
         self.views: dict[Value, View] = {}
         self._homes: dict[Value, View] = {}
         self._reserved: set[Buffer] = set()
-        self._unchecked: list[Condition] = []
+        # Conditions with their places in the graph's list, under a dimension that they wait for.
+        self._waiting: dict[Dim, list[tuple[int, Condition]]] = {}
         self._origins: tuple[str, ...] = ()
 
     def new_view(self, type: TensorType) -> View:
@@ -53,14 +54,13 @@ class Scheduler:
             if home is not None and home.buffer.kind != "block" and home.type == value.type:
                 self._homes.setdefault(value, home)
         self._choose_homes(graph)
-        self._unchecked = list(graph.conditions)
-        self._check()
+        self._check(enumerate(graph.conditions))
         for group in fuse(graph, narrow=self.assembly.module.target.compact):
             self._origins = group.last.origins
             self._group(group)
             if defined := group.last.op.defines():
                 self.known.update(defined)
-                self._check()
+                self._check(sorted(c for dim in defined for c in self._waiting.pop(dim, ())))
         return [self.views[value] for value in graph.outputs]
 
     def copy(self, source: View, destination: View) -> None:
@@ -82,15 +82,15 @@ class Scheduler:
         self._homes[node.output] = destination
         self._launch(Group(None, after=(node,)) if inputs else Group(node))
 
-    def _check(self) -> None:
-        pending, self._unchecked = self._unchecked, []
-        for condition in pending:
-            if self.known.issuperset(dims.dims_in([condition.slack])):
+    def _check(self, conditions: Iterable[tuple[int, Condition]]) -> None:
+        for place, condition in conditions:
+            unknown = [dim for dim in dims.dims_in([condition.slack]) if dim not in self.known]
+            if not unknown:
                 self.steps.append(
                     Check(condition.slack, self.assembly.failure_code(condition.rule))
                 )
             else:
-                self._unchecked.append(condition)
+                self._waiting.setdefault(unknown[0], []).append((place, condition))
 
     # Placement
 

@@ -24,6 +24,8 @@ MAX_SWEEPS = 8
 MAX_NESTING = 40
 # Constants up to this size are shared by content, so that nodes that use them can be.
 SHARED_CONSTANT_ELEMENTS = 64
+# A node that absorbs a whole chain names only its first few, or each link would copy all before it.
+MAX_ORIGINS = 64
 
 
 class Rules:
@@ -167,5 +169,5 @@ def take_over(value: Value) -> bool:
     assert isinstance(rewriter, Rewriter)
     if value.node is None or rewriter.readers[value] > 0:
         return False
-    rewriter.origins = tuple(dict.fromkeys([*value.node.origins, *rewriter.origins]))
+    rewriter.origins = tuple(dict.fromkeys([*value.node.origins, *rewriter.origins]))[:MAX_ORIGINS]
     return True
