@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from nnkiln.cli import bench, cache, export, inspect, run
+from nnkiln.cli import bench, cache, export, inspect, run, verify
 from nnkiln.cli.console import printable
 from nnkiln.errors import Error
 
@@ -38,5 +38,6 @@ def main() -> None:
 main.add_command(run.run)
 main.add_command(inspect.inspect)
 main.add_command(bench.bench)
+main.add_command(verify.verify)
 main.add_command(export.export)
 main.add_command(cache.cache)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkiln.loading.options import fixed_values
-from nnkiln.loading.sources import read_source
+from nnkiln.loading import load
+from nnkiln.loading.options import fixed_values, run_options
+from nnkiln.loading.recipe import Recipe
+from nnkiln.loading.runtime import default_runtime
+from nnkiln.loading.sources import Source, read_source
 from nnkiln.program.program import Program
 from nnkiln.program.signature import Description, Facts, Port
 from nnkiln.runtime.arguments import Array
 from nnkiln.runtime.executable import Executable
 from nnkiln.runtime.model import Model
+from nnkiln.runtime.variants import Variants
 
 if TYPE_CHECKING:
+    from nnkiln.frontends.network import Network
     from nnkiln.frontends.reader import Reader
     from nnkiln.ir.graph import Graph
 
@@ -49,6 +54,49 @@ def _reader(source: object, signature: str | None) -> Reader:
     return open_reader(found.read(), folder=folder, signature=signature)
 
 
+def _recipe_of(model: Model) -> Recipe:
+    recipe = model._life.parts.recipe
+    assert isinstance(recipe, Recipe)
+    return recipe
+
+
+def source_of(model: Model) -> Source:
+    return _recipe_of(model)._source
+
+
+def feed_of(model: Model, inputs: Sequence[Array]) -> dict[str, Array]:
+    """Every input that the file declares, in its order, with those that `constants` removed."""
+    named = dict(zip((info.name for info in model.inputs), inputs, strict=True))
+    named |= _recipe_of(model)._fixed
+    return {port.name: named[port.name] for port in description_of(model).inputs}
+
+
+def network_of(model: Model, program: Program) -> Network:
+    """Translates the model again, as it was for one of its programs."""
+    shapes = {port.name: port.shape or () for port in program.inputs}
+    return _recipe_of(model).network(Facts(dict(program.guards), shapes))
+
+
+class _EditedRecipe(Recipe):
+    def __init__(self, source: object, edit: Callable[[Reader], Reader], **options: Any) -> None:
+        self._edit = edit
+        super().__init__(source, **options)
+
+    def _open_reader(self, data: bytes | None = None) -> Reader:
+        return self._edit(super()._open_reader(data))
+
+
+def load_edited(
+    source: object, options: Mapping[str, Any], edit: Callable[[Reader], Reader]
+) -> Model:
+    """As `load`, with `edit` between the file and the compiler. No cache is used."""
+    chosen = {**(load.__kwdefaults__ or {}), **options, "cache": False}
+    settings = run_options(*map(chosen.pop, ("threads", "denormals", "loop_timeout")))
+    model = default_runtime._adopt(_EditedRecipe(source, edit, **chosen), settings, None)
+    model.load()
+    return model
+
+
 def description_of(model: Model) -> Description:
     return model._description
 
@@ -65,6 +113,10 @@ def zipmap_keys(model: Model) -> dict[str, list[int | str]]:
         for key, text in description_of(model).metadata.items()
         if key.startswith(_ZIPMAP) and description_of(model).format == "onnx"
     }
+
+
+def variants_of(model: Model) -> Variants:
+    return model._variants
 
 
 def only_program(model: Model) -> Program | None:
