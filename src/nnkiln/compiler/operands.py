@@ -22,7 +22,10 @@ use_stored_form = Rules("use the stored form")
 
 
 def store_for_products(graph: Graph, target: Target) -> Graph:
+    """Gives `graph` itself if it has no such tensor."""
     forms = _wanted_forms(graph, target)
+    if not forms:
+        return graph
 
     def stored(old: Value, new: Value) -> Value:
         if old not in forms or new.known is not None:

@@ -36,7 +36,8 @@ def optimise(graph: Graph, target: Target) -> Graph:
     if target.compact:
         graph = simplify(store_for_products(narrow_weights(graph), target))
         return lower(graph)
-    graph = simplify(store_for_products(graph, target))
+    if (stored := store_for_products(graph, target)) is not graph:
+        graph = simplify(stored)
     graph = winograd_rules(target)(make_contiguous(graph))
     return lower_and_widen(shorten_sums(graph))
 

@@ -61,11 +61,15 @@ def use_winograd(
         return _cycles(target, axes, sizes, filters.shape[-2], x.dtype.itemsize)
 
     limit = WORTHWHILE * _direct_cycles(target, sizes, filters.shape, x.dtype.itemsize)
-    for axes in sorted(_algorithms(filters.shape[:-2], whole=x.dtype == i16), key=cycles):
-        if cycles(axes) > limit:
-            break
-        back = ops.WinogradOutput(axes, shape, _reach(x, filters) if x.dtype == i16 else math.inf)
-        if x.dtype == i16 and not _is_exact(back, x):
+    algorithms = _algorithms(filters.shape[:-2], whole=x.dtype == i16)
+    candidates = sorted((axes for axes in algorithms if cycles(axes) <= limit), key=cycles)
+    largest = reach = math.inf
+    if candidates and x.dtype == i16:
+        largest = max(float(np.abs(bound).max()) for bound in range_of(x))
+        reach = largest * _gain(filters)
+    for axes in candidates:
+        back = ops.WinogradOutput(axes, shape, reach)
+        if x.dtype == i16 and not _is_exact(back, largest):
             continue
         transformed = transform(filters, [axis.weights for axis in axes], 0, f32)
         if np.abs(transformed).max() < (2**15 if x.dtype == i16 else np.inf):
@@ -117,19 +121,16 @@ def _cycles(
     return _or_waiting(products, points * inputs * outputs * itemsize) + transforms
 
 
-def _largest(x: Value) -> float:
-    return max(float(np.abs(bound).max()) for bound in range_of(x))
-
-
-def _reach(x: Value, filters: Array) -> float:
+def _gain(filters: Array) -> float:
+    """The most by which a result can exceed the largest input."""
     magnitudes = np.abs(filters.reshape(-1, filters.shape[-1]).astype(np.int32))
-    return _largest(x) * float(magnitudes.sum(0).max())
+    return float(magnitudes.sum(0).max())
 
 
-def _is_exact(back: ops.WinogradOutput, x: Value) -> bool:
+def _is_exact(back: ops.WinogradOutput, largest: float) -> bool:
     """Whether the transformed input fits int16, and the result survives being scaled."""
     growth = math.prod(max(sum(map(abs, row)) for row in axis.input) for axis in back.axes)
-    return bool(_largest(x) * growth < 2**15 and back.reach < 2 ** (31 - back.unscale[1]))
+    return bool(largest * growth < 2**15 and back.reach < 2 ** (31 - back.unscale[1]))
 
 
 def _rewritten(back: ops.WinogradOutput, x: Value, weights: Array, bias: Value) -> Value:

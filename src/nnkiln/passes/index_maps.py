@@ -43,6 +43,8 @@ def reshape_last(op: ops.Elementwise, *inputs: Value) -> Value | None:
 
     The operand nearest to a product decides, or two producers would pull the node to and fro.
     """
+    if not any(x.produced_by(ops.Reshape) for x in inputs):
+        return None
     shape = op.infer(*(x.type for x in inputs)).shape
     sources = {x: _unreshaped(x) for x in inputs if x.shape == shape}
     if all(source is x for x, source in sources.items()):
@@ -88,6 +90,8 @@ def _stretching_shape(own: dims.Shape, shape: dims.Shape, wanted: dims.Shape) ->
 @rules.rule(ops.Elementwise)
 def broadcast_last(op: ops.Elementwise, *inputs: Value) -> Value | None:
     """Elementwise operators stretch axes of size 1 by themselves."""
+    if not any(x.produced_by(ops.Broadcast) for x in inputs):
+        return None
     sources = []
     for x in inputs:
         inner = x.produced_by(ops.Broadcast)
@@ -139,6 +143,8 @@ def _common_permutation(
 
 @rules.rule(ops.Elementwise)
 def sink_transpose_past_elementwise(op: ops.Elementwise, *inputs: Value) -> Value | None:
+    if not any(x.produced_by(ops.Transpose) for x in inputs):
+        return None
     perm = _common_permutation(inputs, op.infer(*(x.type for x in inputs)).shape)
     if perm is None or isinstance(op, ops.Copy):
         return None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from typing import TypeVar
 
 from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.builder import Builder, current
-from nnkiln.ir.graph import Graph, Value
+from nnkiln.ir.graph import Graph, Node, Value
 from nnkiln.ir.op import Op, substituted
 from nnkiln.ir.types import Array, DType, TensorType
 
@@ -44,16 +45,19 @@ class Rules:
 
         return register
 
-    def for_op(self, op: Op) -> list[Rule]:
-        own = [rule for kind in type(op).__mro__ for rule in self._rules.get(kind, ())]
-        return [*(rule for other in self._included for rule in other.for_op(op)), *own]
+    def for_kind(self, kind: type[Op]) -> list[Rule]:
+        own = [rule for base in kind.__mro__ for rule in self._rules.get(base, ())]
+        return [*(rule for other in self._included for rule in other.for_kind(kind)), *own]
 
     def __call__(self, graph: Graph) -> Graph:
-        """Rewrites until no rule applies."""
+        """Rewrites until no rule applies and no nodes merge."""
+        kinds = {type(node.op) for node in graph.nodes}
+        if not any(issubclass(kind, ops.Nested) or self.for_kind(kind) for kind in kinds):
+            return graph
         for _ in range(MAX_SWEEPS):
             rewriter = Rewriter(self)
             graph = rewriter.sweep(graph)
-            if not rewriter.applied:
+            if not rewriter.applied and not rewriter.merged:
                 break
         return graph
 
@@ -75,7 +79,8 @@ class Rewriter(Builder):
         self.sizes = sizes or {}
         self.after = after
         self.rules = rules
-        self.applied = 0
+        self.applied = self.merged = 0
+        self._rules_for = cache(rules.for_kind)
         self.readers: Counter[Value] = Counter()
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
         self._nesting = 0
@@ -96,19 +101,26 @@ class Rewriter(Builder):
                 bind(value, self.input(value.type.with_shape(substituted(value.shape, self.sizes))))
             for node in graph.nodes:
                 self.origins = node.origins
-                inputs = [new[value] for value in node.inputs]
+                inputs = tuple(new[value] for value in node.inputs)
                 for value in dict.fromkeys(inputs):
                     self.readers[value] -= 1  # now counts only the other readers
-                known = node.outputs[0].known if node.outputs else None
-                if known is not None:
-                    outputs: Sequence[Value] = [self.known(known, node.output.dtype)]
-                else:
-                    outputs = self.add_many(self._rebuilt(node.op), *inputs)
+                outputs = self._again(node, inputs)
                 for value in dict.fromkeys(inputs):
                     self.readers[value] += value not in outputs
                 for old, value in zip(node.outputs, outputs, strict=True):
                     bind(old, value)
             return self.finish([new[value] for value in graph.outputs])
+
+    def _again(self, node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
+        if node.outputs and (known := node.outputs[0].known) is not None:
+            if isinstance(node.op, ops.Constant):
+                return (self._shared(node.output),)
+            return (self.known(known, node.output.dtype),)
+        op = self._rebuilt(node.op)
+        if self.sizes or all(value.known is not None for value in inputs):
+            return self.add_many(op, *inputs)
+        # Rules keep every type, so there is nothing to infer, check or fold.
+        return self.append(op, inputs, [value.type for value in node.outputs])
 
     def _rebuilt(self, op: Op) -> Op:
         if not isinstance(op, ops.Nested):
@@ -116,6 +128,7 @@ class Rewriter(Builder):
         inner = [Rewriter(self.rules, self.after) for _ in op.graphs]
         graphs = [rewriter.sweep(graph) for rewriter, graph in zip(inner, op.graphs, strict=True)]
         self.applied += sum(rewriter.applied for rewriter in inner)
+        self.merged += sum(rewriter.merged for rewriter in inner)
         return op.with_graphs(*graphs)
 
     def check(self, op: Op, inputs: Sequence[TensorType], results: Sequence[TensorType]) -> bool:
@@ -123,22 +136,27 @@ class Rewriter(Builder):
         return self._is_valid
 
     def known(self, content: Array, dtype: DType) -> Value:
-        if content.size > SHARED_CONSTANT_ELEMENTS or content.dtype == object:
-            return super().known(content, dtype)
-        key = (dtype, content.dtype, content.shape, content.tobytes())
-        if key not in self._existing:
-            self._existing[key] = (super().known(content, dtype),)
-        return self._existing[key][0]
+        value = super().known(content, dtype)
+        return value if content.dtype == object else self._shared(value)
+
+    def _shared(self, value: Value) -> Value:
+        """The first constant with this content, if it is small."""
+        content = value.constant
+        if content is None or content.size > SHARED_CONSTANT_ELEMENTS:
+            return value
+        return self._existing.setdefault((value.type, content.tobytes()), (value,))[0]
 
     def append(
         self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
     ) -> tuple[Value, ...]:
         key = (op, inputs)
-        if key not in self._existing:
-            replacement = self._try_rules(op, inputs, results)
-            made = super().append(op, inputs, results) if replacement is None else (replacement,)
-            self._existing[key] = made
-        return self._existing[key]
+        if (made := self._existing.get(key)) is not None:
+            self.merged += 1
+            return made
+        replacement = self._try_rules(op, inputs, results)
+        made = super().append(op, inputs, results) if replacement is None else (replacement,)
+        self._existing[key] = made
+        return made
 
     def _try_rules(
         self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
@@ -148,7 +166,7 @@ class Rewriter(Builder):
         origins = self.origins
         self._nesting += 1
         try:
-            for rule in self.rules.for_op(op):
+            for rule in self._rules_for(type(op)):
                 replacement = rule(op, *inputs)
                 if replacement is not None:
                     assert [replacement.type] == list(results), f"{rule} changed a type"
