@@ -1,7 +1,8 @@
 /* Runs one compiled program, with every buffer against an inaccessible page.
  *
- * Standard input holds 64-bit words and length-prefixed blobs, in the order read below. The
- * outputs' bytes go to standard output. */
+ * Standard input holds 64-bit words and length-prefixed blobs, in the order read below. Its first
+ * word says which end of each buffer touches its page, so two runs guard both. The tensors' bytes
+ * go to standard output. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdint.h>
@@ -41,6 +42,21 @@ static void launch(void *host, void (*kernel)(void *, word, word), void *argumen
     while (tasks-- > 0) kernel(arguments, tasks, tasks + 1);
 }
 
+/* A block moves at every request and gets no byte to spare. Its old place becomes inaccessible. */
+static char *reserve(void *host, word number, word size) {
+    static struct { char *start; word size; } blocks[256];
+    char *old = blocks[number].start, *moved = guarded(size, guard_after);
+    if (old) {
+        word before = blocks[number].size, slack = (word)old % getpagesize();
+        memcpy(moved, old, before < size ? before : size);
+        mprotect(old - slack, before + slack, PROT_NONE);
+    }
+    blocks[number].size = size;
+    return blocks[number].start = moved;
+}
+
+static word expired(void *host, word iteration) { return 0; }
+
 int main(void) {
     word code_size;
     guard_after = read_word();
@@ -56,16 +72,14 @@ int main(void) {
     word (*measure)(void *, void *, void *) = (void *)(code + read_word());
     word (*run)(void *, void *, void *, void *, void *, void *) = (void *)(code + read_word());
 
-    char *weights = read_blob(guard_after, 0), *shapes = read_blob(guard_after, 0);
+    char *shapes = read_blob(guard_after, 0);
     char *frame = guarded(8 * read_word(), guard_after);
-    word inputs = read_word(), count = inputs + read_word(), sizes[count];
+    word count = read_word(), sizes[count];
     char *tensors[count];
     for (word i = 0; i < count; i++) tensors[i] = read_blob(guard_after, &sizes[i]);
 
-    word workspace = measure(tensors, shapes, frame);
-    void *host[] = {launch};
-    if (workspace < 0 || run(tensors, weights, 0, guarded(workspace, guard_after), frame, host))
-        return 3;
-    for (word i = inputs; i < count; i++) fwrite(tensors[i], 1, sizes[i], stdout);
+    void *host[] = {launch, reserve, expired};
+    if (measure(tensors, shapes, frame) < 0 || run(tensors, 0, 0, 0, frame, host)) return 3;
+    for (word i = 0; i < count; i++) fwrite(tensors[i], 1, sizes[i], stdout);
     return 0;
 }

@@ -5,9 +5,16 @@ import shutil
 import struct
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import absent
+
+from nnkiln import dims
+from nnkiln.compiler.functions import StepWriter
+from nnkiln.compiler.pipeline import compile_network
+from nnkiln.ir.types import u8
+from nnkiln.runtime.arguments import bind_dims
 
 
 def build_driver(architecture, folder):
@@ -30,20 +37,48 @@ def _encode(item):
     return struct.pack("<q", len(item)) + item
 
 
-def drive(command, program, inputs, like, *, guard_after):
-    """The program's outputs, which have the types and shapes of `like`."""
-    image = program.image
+def compile_apart(network, target):
+    """A program whose weights, state and intermediate buffers are each a further tensor.
+
+    In their arenas, one that overran would only reach its neighbour. Also gives those buffers.
+    """
+    places, ports, start = {}, len(network.inputs) + len(network.outputs), StepWriter.start
+
+    def start_apart(writer, buffer):
+        if buffer.kind in ("tensor", "block"):
+            return start(writer, buffer)
+        return writer.f.pointer(writer.tensors[places.setdefault(buffer, ports + len(places))], u8)
+
+    with mock.patch.object(StepWriter, "start", start_apart):
+        return compile_network(network, target), list(places)
+
+
+def _content(buffer, program, sizes):
+    if buffer.kind == "weights":
+        return buffer.content.tobytes()
+    if buffer.kind == "state":
+        return program.state[buffer.place :][: buffer.bytes]
+    return b"\xa5" * dims.evaluate(buffer.bytes, sizes)
+
+
+def drive(command, program, buffers, inputs, like, *, guard_after):
+    """The outputs and then the state, which have the types and shapes of `like`."""
+    image, sizes = program.image, bind_dims(program.inputs, [x.shape for x in inputs])
     items = [int(guard_after), image.code, len(image.imports)]
     for name, offset in image.imports.items():
         items += [name.encode() + b"\0", offset]
-    items += [image.functions["measure"], image.functions["run"], program.weights.tobytes()]
+    items += [image.functions["measure"], image.functions["run"]]
     items.append(np.array([size for x in inputs for size in x.shape], np.int64).tobytes())
-    items += [program.frame_words, len(inputs), len(like), *(x.tobytes() for x in inputs)]
-    items += [b"\xa5" * y.nbytes for y in like]
-    request = b"".join(map(_encode, items))
+    tensors = [x.tobytes() for x in inputs]
+    tensors += [b"\xa5" * y.nbytes for y in like[: len(program.outputs)]]
+    ports = len(tensors)
+    tensors += [_content(buffer, program, sizes) for buffer in buffers]
+    request = b"".join(map(_encode, [*items, program.frame_words, len(tensors), *tensors]))
     reply = subprocess.run(command, input=request, stdout=subprocess.PIPE, check=True).stdout
-    starts = np.cumsum([0, *(y.nbytes for y in like)])
+    starts = np.cumsum([0, *map(len, tensors)])
+    state = sorted((b.place, starts[i]) for i, b in enumerate(buffers, ports) if b.kind == "state")
+    wanted = [*starts[len(inputs) : ports], *(start for _, start in state)]
     return [
         np.frombuffer(reply, y.dtype, y.size, start).reshape(y.shape)
-        for y, start in zip(like, starts, strict=False)
+        for y, start in zip(like, wanted, strict=True)
     ]

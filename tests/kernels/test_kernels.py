@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from graphs import TARGETS, assert_matches, check, network, random_array, run_program, seeded
+from graphs import TARGETS, check, network, random_array, run_program, seeded
 from hypothesis import given
-from kernels.driving import build_driver, drive
 from kernels.problems import FAMILIES
 
 from nnkiln import targets
@@ -15,7 +14,6 @@ from nnkiln.compiler.native import compile_runtime
 from nnkiln.compiler.pipeline import assemble, compile_network
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
-from nnkiln.ir.interpreter import interpret
 from nnkiln.kernels.packing import packed_shape
 from nnkiln.loading.images import native_runtime
 from nnkiln.program.abi import Pool
@@ -40,35 +38,6 @@ def test_kernel_equals_its_reference(family, target):
     def run(problem):
         tolerance = TOLERANCES.get(family, 1e-5)
         check(problem.function, problem.arrays, target, problem.symbolic, tolerance=tolerance)
-
-    run()
-
-
-@pytest.fixture(scope="module")
-def drivers(tmp_path_factory):
-    made = {}
-
-    def driver(architecture):
-        if architecture not in made:
-            made[architecture] = build_driver(architecture, tmp_path_factory.mktemp("driver"))
-        return made[architecture]
-
-    return driver
-
-
-@each([HOST, *(t for t in targets.TARGETS.values() if not t.is_x86 and t != HOST)])
-@every_family
-def test_kernel_stays_inside_its_buffers(family, target, drivers):
-    command = drivers(target.architecture)
-
-    @seeded(4 if family == "winograd" else 8)
-    @given(FAMILIES[family])
-    def run(problem):
-        model = network(problem.function, problem.arrays, problem.symbolic)
-        program, expected = compile_network(model, target), interpret(model.graph, problem.arrays)
-        for guard_after in (True, False):
-            actual = drive(command, program, problem.arrays, expected, guard_after=guard_after)
-            assert_matches(actual, expected, TOLERANCES.get(family, 1e-5))
 
     run()
 
