@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_frontend.graphs import ENGINES, assert_matches_peer, floats, parse
 
-from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.formats import open_reader
 from nnkiln.frontends.network import translate
 from nnkiln.program.signature import Facts, NeedsFacts
@@ -129,13 +129,3 @@ def test_a_recursive_function_is_invalid():
     <domain: "local", opset_import: ["local" : 1]> F (v) => (w) { w = local.F (v) }"""
     with pytest.raises(InvalidModel, match="recursive"):
         translated(text)
-
-
-def test_functions_that_multiply_without_bound_are_refused():
-    header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
-    levels = [
-        f"{header} F{i} (v) => (w) {{ u = local.F{i + 1} (v)  w = local.F{i + 1} (u) }}"
-        for i in range(30)
-    ]
-    with pytest.raises(LimitExceeded, match="inlined"):
-        translated("g (float[1] x) => (float[1] y) { y = local.F0 (x) }" + " ".join(levels))

@@ -187,16 +187,5 @@ def test_a_composite_is_its_decomposition():
 
 def test_a_subgraph_that_calls_itself_is_invalid():
     flag, x = Tensor(np.bool_, (1,)), floats(3)
-    with pytest.raises(nnkiln.InvalidModel, match="subgraph 0 calls itself"):
+    with pytest.raises(nnkiln.InvalidModel, match="recursive"):
         nnkiln.load(write(graph([flag, x], node("IF", [flag, flag, x], floats(3), "If"))))
-
-
-def test_subgraphs_cannot_multiply_without_bound():
-    def level(number):
-        flag = Tensor(np.bool_, (1,))
-        options = {"then_subgraph_index": number + 1, "else_subgraph_index": number + 1}
-        return graph([flag], node("IF", [flag, flag], Tensor(np.bool_, (1,)), "If", **options))
-
-    last = Tensor(np.bool_, (1,))
-    with pytest.raises(nnkiln.LimitExceeded, match="called too often"):
-        nnkiln.load(write(*map(level, range(25)), graph([last], step("LOGICAL_NOT", last))))

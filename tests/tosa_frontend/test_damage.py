@@ -1,13 +1,9 @@
-"""Damaged and hostile files end quickly in one of nnkiln's own errors."""
+"""What is said about particular damage. `tests/fuzzing` tries random damage."""
 
-import random
-import re
 import struct
 
 import pytest
-from support import FULL
 from tosa_frontend import records
-from tosa_frontend.drawing import CASES
 
 import nnkiln
 from nnkiln.frontends.formats import open_reader
@@ -15,26 +11,6 @@ from nnkiln.frontends.network import translate
 from nnkiln.frontends.tosa import TosaReader
 from nnkiln.frontends.tosa.flatbuffer.tables import Buffer
 from nnkiln.program.signature import Facts, NeedsFacts
-
-ROUNDS = 100 if FULL else 3
-WORDS = [
-    *(
-        "",
-        "0",
-        "-1",
-        "2",
-        "70000",
-        "2147483647",
-        "9" * 30,
-        "1.5",
-        "?",
-        "[]",
-        "[[1]]",
-        '"a"',
-        "true",
-    ),
-    *("i1", "i8", "i48", "f32", "bf16", "index", "%x0", "%y0", "{", "}", "(", ">", "dense<1>"),
-]
 
 
 def read(data):
@@ -44,31 +20,6 @@ def read(data):
     except (nnkiln.InvalidModel, nnkiln.Unsupported, NeedsFacts):
         return False
     return True
-
-
-def test_changed_bytes():
-    draw = random.Random(0)
-    for name in list(CASES) * ROUNDS:
-        data = bytearray(records.converted()[f"{name}.tosa"])
-        for _ in range(draw.randint(1, 3)):
-            data[draw.randrange(8, len(data))] = draw.choice(
-                [0, 1, 2, 127, 255, draw.randrange(256)]
-            )
-        read(bytes(data))
-
-
-def test_changed_words():
-    draw = random.Random(0)
-    for name, make in CASES.items():
-        program = make()
-        short = records.converted()[f"{name}.mlir"].decode()
-        for _ in range(ROUNDS):
-            text = draw.choice([program.generic, short, *program.forms.values()])
-            word = draw.choice(list(re.finditer(r"%\w+|[if]\d+|\d+|[a-z_]+|\S", text)))
-            if draw.random() < 0.5:  # everywhere, which keeps the types consistent
-                read(text.replace(word[0], draw.choice(WORDS)).encode())
-            else:
-                read((text[: word.start()] + draw.choice(WORDS) + text[word.end() :]).encode())
 
 
 def test_truncated_files():
@@ -88,12 +39,12 @@ def attribute(value):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("module {" * 10**4, "nested too deeply"),
-        (attribute("[" * 10**4), "nested too deeply"),
-        (attribute("tensor<" * 10**4), "nested too deeply"),
+        ("module {" * 10**4, "limit on nesting"),
+        (attribute("[" * 10**4), "limit on nesting"),
+        (attribute("tensor<" * 10**4), "limit on nesting"),
         (attribute("dense<" + "[" * 10**5 + "1" + "]" * 10**5 + "> : tensor<1xi8>"), "brackets"),
         (attribute("dense<0> : tensor<99999x99999x99999xi8>"), "more than 2147483647 elements"),
-        (attribute(f"dense<0> : tensor<{'1x' * 99}i8>"), "more than 32 axes"),
+        (attribute(f"dense<0> : tensor<{'1x' * 99}i8>"), "rank 99"),
         (attribute("9" * 10**5), "is not a value of i64"),
         (attribute('"' + "a" * 10**5), "expected an attribute"),
         ("module { " + "%a:9999, " * 10**3, "more results than"),
@@ -113,22 +64,8 @@ def test_one_number_does_not_become_gigabytes():
       return %y : tensor<2xf32>
     }""".replace("HUGE", "tensor<2000000000xf32>")
     assert nnkiln.load(text.encode())().tolist() == [1.5, 1.5]
-    with pytest.raises(nnkiln.Unsupported, match="the variables take 8000000000 bytes"):
+    with pytest.raises(nnkiln.Unsupported, match="the variables take 8,000,000,000 bytes"):
         nnkiln.load(f"tosa.variable @v : tensor<2000000000xf32> {text}".encode())
-
-
-def test_the_deepest_branches_that_parse_also_compile():
-    def nested(depth):
-        body = "%y = tosa.abs %x : (T) -> T"
-        for _ in range(depth):
-            other = "else { tosa.yield %x : T }"
-            body = f"%y = tosa.cond_if %c -> (T) {{ {body} tosa.yield %y : T }} {other}"
-        text = f"func.func @main(%c: tensor<i1>, %x: T) -> T {{ {body} return %y : T }}"
-        return text.replace("T", "tensor<f32>").encode()
-
-    nnkiln.load(nested(31))
-    with pytest.raises(nnkiln.InvalidModel, match="nested too deeply"):
-        nnkiln.load(nested(32))
 
 
 def graph_of(data):

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nnkiln.errors import InvalidModel, Unsupported
+from nnkiln import limits
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
@@ -18,7 +19,11 @@ class _NodeError(InvalidModel):
 
 
 class Faults:
-    def __init__(self) -> None:
+    """A `survey` only looks for refusals, and passes over every other fault."""
+
+    def __init__(self, *, survey: bool = False) -> None:
+        self.times_refused = 0
+        self._survey = survey
         self._refusals: dict[str, str] = {}
 
     @contextmanager
@@ -39,17 +44,20 @@ class Faults:
         try:
             with current().at(origin), np.errstate(all="ignore"):
                 return lower()
+        except LimitExceeded as error:
+            raise limits.reworded(error, origin) from None
         except Unsupported as error:
             self._refusals[origin] = "; ".join(error.reasons)
+            self.times_refused += 1
         except NotStatic as request:
             request.origin = request.origin or origin
-            if not self._refusals:
+            if not (self._refusals or self._survey):
                 raise
         except _NodeError:
             raise
         except (InvalidModel, ArithmeticError, LookupError, ValueError) as error:
             # The last three come from operands that break a rule which no lowering checks.
-            if not self._refusals:
+            if not (self._refusals or self._survey):
                 kind = "" if isinstance(error, InvalidModel) else "inconsistent operands: "
                 raise _NodeError(f"{origin}: {kind}{error}") from error
         return None

@@ -11,6 +11,7 @@ from nnkiln.dims import Dim
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.reader import NotStatic, Reader
 from nnkiln.ir import build
+from nnkiln.ir.budget import Budget
 from nnkiln.ir.builder import Builder
 from nnkiln.ir.graph import Graph, Value
 from nnkiln.ir.types import Array, TensorType
@@ -48,7 +49,7 @@ def translate(reader: Reader, facts: Facts, constants: Mapping[str, Array]) -> N
     for dim in dims.dims_in(size for port in inputs for size in port.shape or ()):
         if re.match(r"\?\w", dim.name):
             raise Unsupported(f"dimension names like {dim.name!r} are kept for the compiler's own")
-    with Builder() as builder:
+    with Builder(budget=Budget()) as builder:
         values = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
         state = [builder.input(TensorType.of(array)) for array in reader.state]
         known = {name: build.constant(a) for name, a in {**facts.values, **constants}.items()}

@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 
-from nnkiln import dims
+from nnkiln import dims, limits
 from nnkiln.dims import Call, Dim, Expr, Shape, Size
-from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.ir import ops
+from nnkiln.ir.budget import Budget
 from nnkiln.ir.folding import fold
 from nnkiln.ir.graph import Graph, Node, Operand, Value, active_builder
 from nnkiln.ir.op import Condition, Op
 from nnkiln.ir.types import DTYPES, Array, DType, TensorType, i64
-
-MAX_RANK = 32
 
 
 class Builder:
     """Collects one graph. Inside `with builder:`, operators and `ir.build` add to it.
 
     A builder made with a `parent` collects a nested graph. It may use its ancestors' values, which
-    become further inputs; `captured` lists them.
+    become further inputs; `captured` lists them. A graph that comes from a model has a `budget`.
     """
 
-    def __init__(self, parent: Builder | None = None) -> None:
+    def __init__(self, parent: Builder | None = None, budget: Budget | None = None) -> None:
         self.parent = parent
+        self.budget: Budget | None = parent.budget if parent else budget
         self.origins: tuple[str, ...] = parent.origins if parent else ()
         self.captured: dict[Value, Value] = {}
         self.definers: dict[Dim, Node] = {}
@@ -50,11 +51,17 @@ class Builder:
     @contextmanager
     def at(self, *origins: str) -> Iterator[None]:
         """Names the model's own nodes that the nodes added meanwhile stand for."""
+        if self.budget:  # even a node that adds nothing takes time
+            self.budget.add_primitive()
         outer, self.origins = self.origins, origins
         try:
             yield
         finally:
             self.origins = outer
+
+    def retrying(self, attempt: int) -> AbstractContextManager[None]:
+        """See `Budget.retrying`."""
+        return self.budget.retrying(attempt) if self.budget else nullcontext()
 
     def input(self, type: TensorType) -> Value:
         value = Value(_checked(type))
@@ -88,9 +95,16 @@ class Builder:
         types = [value.type for value in inputs]
         inferred = op.infer(*types)
         results = inferred if isinstance(inferred, tuple) else (inferred,)
-        if self.check(op, types, results) and not isinstance(op, ops.Nested):
-            content = fold(op, inputs, _checked(results[0]))
+        is_sure = self.check(op, types, results)
+        for result in results:
+            _checked(result)
+        if is_sure and not isinstance(op, ops.Nested):
+            content = fold(op, inputs, results[0])
             if content is not None:
+                if self.budget:
+                    self.budget.add_folded(
+                        content, [x.known for x in inputs if x.known is not None]
+                    )
                 return (self.known(content, results[0].dtype),)
         return self.append(op, tuple(self._local(value) for value in inputs), results)
 
@@ -135,6 +149,12 @@ class Builder:
             return self.add(ops.Cast(np.dtype(dtype)), size)
         with np.errstate(over="ignore"):
             array = np.asarray(operand, dtype)
+        if array.size > limits.FOLDED_ELEMENTS.most and 0 in array.strides:
+            stored = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+            if stored.size < array.size:  # one number fills it, and it is too large to spell out
+                return self.add(ops.Broadcast(array.shape), self.lift(stored))
+        if self.budget:
+            self.budget.add_constant(array)
         return self.known(array, array.dtype)
 
     def map(self, function: str, *operands: Operand) -> Value:
@@ -167,6 +187,8 @@ class Builder:
     def _node(
         self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType], known: Any = None
     ) -> tuple[Value, ...]:
+        if self.budget:
+            self.budget.add_primitive()
         node = Node(op, inputs, self.origins)
         node.outputs = tuple(Value(result, node, known) for result in results)
         if self.parent is not None:
@@ -215,9 +237,15 @@ def _decides(size: Size, other: Size) -> bool:
     return False
 
 
+def check_shape(shape: Shape) -> None:
+    """An empty axis counts as 1, since strides and NumPy's sizes overflow even beside one."""
+    limits.RANK.check(len(shape), "a tensor has rank {}")
+    elements = math.prod([size for size in shape if isinstance(size, int) and size > 0])
+    limits.ELEMENTS.check(elements, "a tensor's sizes multiply to {}")
+
+
 def _checked(type: TensorType) -> TensorType:
     if type.dtype not in DTYPES:
         raise Unsupported(f"tensors of {type.dtype} are not supported")
-    if type.rank > MAX_RANK:
-        raise LimitExceeded(f"a tensor has rank {type.rank}; the limit is {MAX_RANK}")
+    check_shape(type.shape)
     return type

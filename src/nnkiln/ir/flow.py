@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from nnkiln import dims
@@ -66,10 +67,10 @@ def _loop(
 ) -> Sequence[Value]:
     outer = current()
     loose_axes: list[set[int]] = [set() for _ in initial]
-    while True:  # each pass finds more axes that change between iterations, or is the last
+    for attempt in itertools.count(1):  # each finds more axes that change, or is the last
         varying: list[Dim] = []
         types = [_loosened(v.type, a, varying) for v, a in zip(initial, loose_axes, strict=True)]
-        with Builder(outer) as inner:
+        with outer.retrying(attempt), Builder(outer) as inner:
             iteration = inner.input(TensorType(i64, ()))
             carried = [inner.input(type) for type in types]
             go_on, following, slices = body(iteration, carried)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkiln import dims
+from nnkiln import dims, limits
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Value
@@ -19,6 +20,8 @@ from nnkiln.ir.types import Array, TensorType
 # broadcast is cheaper to compute than to store.
 SMALL_ELEMENTS = 1 << 16
 GROWTH = 4
+# Of the largest folded constant: enough to merge a low-rank update into its weights.
+MULTIPLY_ADDS_PER_ELEMENT = 64
 # Shape arithmetic is short, and object arrays are slow.
 MAX_SYMBOLIC_ELEMENTS = 64
 
@@ -79,11 +82,7 @@ def fold(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
     size = result.size
     if len(known) < len(inputs) or not isinstance(size, int) or not result.is_static:
         return None
-    if (
-        op.defines()
-        or op.dims_used()
-        or size > SMALL_ELEMENTS + GROWTH * sum(a.size for a in known)
-    ):
+    if op.defines() or op.dims_used() or _is_too_costly(op, known, size):
         return None
     try:
         if all(array.dtype != object for array in known):
@@ -91,6 +90,16 @@ def fold(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
         return _fold_sizes(op, known, result) if size <= MAX_SYMBOLIC_ELEMENTS else None
     except (IndexError, _Undecided):
         return None  # a bad index is an error only if the run reaches it
+
+
+def _is_too_costly(op: Op, known: Sequence[Array], size: int) -> bool:
+    sizes, most = [array.size for array in known], limits.FOLDED_ELEMENTS.most
+    if size > SMALL_ELEMENTS + GROWTH * sum(sizes) or size > max([most, *sizes]):
+        return True
+    if isinstance(op, ops.MatMul):
+        return bool(size * known[0].shape[-1] > MULTIPLY_ADDS_PER_ELEMENT * most)
+    # The reference copies out every window.
+    return isinstance(op, ops.Conv) and size * math.prod(known[1].shape[:-1]) > most
 
 
 def _fold_sizes(op: Op, known: Sequence[Array], result: TensorType) -> Array | None:

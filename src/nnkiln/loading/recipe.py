@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from nnkiln import targets
+from nnkiln import limits, targets
 from nnkiln.errors import InvalidModel, InvalidState
 from nnkiln.loading import external, options, progress
 from nnkiln.loading.images import cached_image, native_runtime
@@ -45,17 +45,20 @@ class Recipe:
         target: str = "host",
         cache: CacheOption = True,
         cache_blob: bytes | None = None,
+        size_limit: limits.Limit = limits.FILE_BYTES,
     ) -> None:
         self._begin(target, cache, cache_blob)
         self._rounding = rounding
         self._signature = signature
-        self._source = read_source(source)
-        self.description, locations = self._describe()
+        self._source = read_source(source, size_limit)
+        with limits.within_memory("reading the model"):
+            self.description, locations = self._describe()
         self._external = {name: external.examine(self._source.folder, name) for name in locations}
         if not all(file.digest for file in self._external.values()):
             self._open_reader()  # says what is wrong with the file
         self._store.require_subject(self._subject(), "model")
         self.model_bytes = self._source.size + sum(file.size for file in self._external.values())
+        size_limit.check(self.model_bytes, "with its external data, the model has {} bytes")
         self._fixed = options.fixed_values(self.description.inputs, constants or {})
         pinned = {name: array.shape for name, array in self._fixed.items()}
         ports = options.with_shapes(self.description.inputs, {**(shapes or {}), **pinned})
@@ -179,7 +182,7 @@ class Recipe:
         return open_reader(data, folder=folder, rounding=self._rounding, signature=self._signature)
 
     def _compile(self, facts: Facts) -> Program | NeedsFacts:
-        with progress.compiling(self._source.name):
+        with progress.compiling(self._source.name), limits.within_memory("compiling the model"):
             from nnkiln.compiler.pipeline import compile_network
             from nnkiln.frontends.network import translate
 

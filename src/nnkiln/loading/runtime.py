@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from nnkiln.errors import InvalidInput, LimitExceeded
+from nnkiln import limits
+from nnkiln.errors import InvalidInput
 from nnkiln.loading import options
 from nnkiln.loading.recipe import Recipe, cached_image, native_runtime
 from nnkiln.program.abi import MAX_THREADS
@@ -94,12 +95,8 @@ class Runtime:
             target=target,
             cache=cache,
             cache_blob=cache_blob,
+            size_limit=limits.file_bytes(self.capability.max_model_bytes),
         )
-        limit = self.capability.max_model_bytes
-        if limit is not None and recipe.model_bytes > limit:
-            raise LimitExceeded(
-                f"the model has {recipe.model_bytes} bytes, more than max_model_bytes={limit}"
-            )
         return self._adopt(recipe, settings, name)
 
     def lookup(self, name: str) -> Model | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import stat
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from nnkiln import limits
 from nnkiln.errors import InvalidInput, InvalidModel, InvalidState, Unsupported
 
 _HUB = "hf://"
@@ -74,15 +76,18 @@ class _OpenFile:
         return b"".join(parts)
 
 
-def read_source(source: object) -> Source:
+def read_source(source: object, limit: limits.Limit = limits.FILE_BYTES) -> Source:
+    """A file past the `limit` is not read."""
     if isinstance(source, bytes | bytearray | memoryview):
+        limit.check(memoryview(source).nbytes, "the model has {} bytes")
         return _from_bytes(bytes(source))
     if isinstance(source, str) and source.startswith(_HUB):
         source = _download(source)
     if isinstance(source, str | os.PathLike):
         path = os.fsdecode(source)
         try:
-            return _from_file(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+            whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+            return _from_file(whole, limit)
         except (OSError, ValueError) as error:
             raise InvalidModel(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if type(source).__name__ == "ModelProto":
@@ -100,12 +105,23 @@ def _from_bytes(data: bytes, path: str | None = None) -> Source:
     return Source(hashlib.sha256(data).digest(), len(data), data, path)
 
 
-def _from_file(path: str) -> Source:
+def _from_file(path: str, limit: limits.Limit) -> Source:
     with open(path, "rb", buffering=0) as file:
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):  # a pipe can be read only once
-            return _from_bytes(file.read(), path)
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):  # a pipe can be read only once
+            return _from_bytes(_drained(file), path)
+        limit.check(status.st_size, "the file has {} bytes")
         digest = hashlib.file_digest(file, "sha256").digest()
         return Source(digest, file.tell(), None, path, _OpenFile(os.dup(file.fileno())))
+
+
+def _drained(pipe: io.FileIO) -> bytes:
+    content = io.BytesIO()
+    with limits.within_memory("reading the model"):
+        while part := pipe.read(1 << 20):
+            content.write(part)
+            limits.PIPE_BYTES.check(content.tell(), "the pipe gives at least {} bytes")
+        return content.getvalue()
 
 
 def _download(address: str) -> str:

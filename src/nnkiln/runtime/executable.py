@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,14 +10,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from nnkiln import limits
 from nnkiln.errors import Error, InvalidInput, InvalidState, LimitExceeded
 from nnkiln.program.abi import Instance, PortRecord, Status, Usage
 from nnkiln.program.image import Image
 from nnkiln.program.program import Program
 from nnkiln.runtime.memory import Code, State, aligned
 from nnkiln.runtime.native import NativeRuntime
-
-MEMORY_LIMIT = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class RunOptions(NamedTuple):
@@ -49,7 +47,8 @@ class Executable:
         self.usage = Usage() if usage is None else usage
         self.output_names = tuple(port.name for port in program.outputs)
         self._options = options
-        code, weights = Code(program.image), aligned(program.weights)
+        with limits.within_memory("loading the model"):
+            code, weights = Code(program.image), aligned(program.weights)
         self._memory: tuple[object, ...] = (code, weights)
         self._state = state
         ports = (*program.inputs, *program.outputs)
@@ -77,7 +76,7 @@ class Executable:
             blocks=program.blocks,
             pool=native.pool(options.threads),
             flush_denormals=options.flush_denormals,
-            memory_limit=MEMORY_LIMIT,
+            memory_limit=limits.MEMORY.most,
             loop_nanoseconds=int(min(options.loop_timeout * 1e9, 2**62)),
             usage=ctypes.addressof(self.usage),
         )
@@ -101,9 +100,7 @@ class Executable:
         if status >= Status.FIRST_CHECK:
             return InvalidInput(self.program.checks[status - Status.FIRST_CHECK])
         if status == Status.NO_MEMORY:
-            return LimitExceeded(
-                f"the run needs more memory than it can have; there are {MEMORY_LIMIT:,} bytes"
-            )
+            return limits.MEMORY.refusal("the run needs more memory than it can have")
         if status == Status.TIMEOUT:
             seconds = self._options.loop_timeout
             return LoopTimeout(f"a loop ran for longer than loop_timeout={seconds} s")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkiln import limits
 from nnkiln.errors import Unsupported
 from nnkiln.program.abi import ALIGNMENT, LINE_WORDS
 from nnkiln.program.image import Image
@@ -85,7 +86,8 @@ class State:
 
     def __init__(self, initial: bytes) -> None:
         self.initial = np.frombuffer(initial, np.uint8)
-        self.content = aligned(self.initial.copy())
+        with limits.within_memory("the model's state"):
+            self.content = aligned(self.initial.copy())
         self.mutex = aligned_zeros(8 * LINE_WORDS)
         renew_after_fork(self)
 

@@ -31,8 +31,8 @@ library = Library()
 # Below this many cycles, releasing Python's lock would be a large part of the call.
 LOCKED_WORK = 20_000
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
-# Results of `call_model` besides the failure codes.
-DECLINED, PYTHON_ERROR = Status.MISMATCH, -1
+# The result of `call_model` for arguments that it does not suit.
+DECLINED = Status.MISMATCH
 
 
 class _Array(ctypes.Structure):
@@ -83,7 +83,8 @@ def _new_array(f: Function, binding: Record, port: Record, shape: Pointer) -> Va
     kind = (binding["array_type"], port["dtype"], port["rank"])
     made = f.call(binding["new_array"], *kind, shape, 0, 0, 0, 0)
     with f.when(made.equals(0)):
-        f.give(PYTHON_ERROR)
+        f.do("PyErr_Clear")
+        f.give(Status.NO_MEMORY)
     return made
 
 
@@ -108,11 +109,16 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
     binding, workspace = f.record(bound, Binding), f.record(address, Workspace)
     instance = f.record(binding["instance"], Instance)
     position = f.variable(0)
+    # The system grants each allocation alone, and would end the process once they were all filled.
+    room = f.variable(instance["memory_limit"] - workspace["capacity"])
     with f.loop(instance["outputs"]) as index:
         port = port_record(f, instance, instance["inputs"] + index)
         tensor = f.pointer(workspace["tensors"]) + (instance["inputs"] + index)
         shape = f.pointer(workspace["output_shapes"]) + position.value
         with f.when(port["late"].equals(late)):
+            room.value -= tensor_bytes(f, shape, port)
+            with f.when(room.value < 0):
+                f.give(Status.NO_MEMORY)
             made = _new_array(f, binding, port, shape)
             f.pointer(workspace["objects"])[index] = made
             data = f.record(made, _Array)["data"]

@@ -17,12 +17,12 @@ from nnkiln.ir.types import f32, i32, i64
 # The score of a box that is out of the running.
 GONE = -np.inf
 
-# Takes the scores, and their boxes' overlaps with the one just kept; gives the new scores.
-Rescore = Callable[[Value, Value], Value]
+# Takes the scores, their boxes' overlaps with the one just kept, and its position. Gives new ones.
+Rescore = Callable[[Value, Value, Value], Value]
 
 
 def dropping_above(threshold: Operand) -> Rescore:
-    return lambda scores, overlaps: build.where(overlaps > threshold, GONE, scores)
+    return lambda scores, overlaps, _: build.where(overlaps > threshold, GONE, scores)
 
 
 def suppress(
@@ -34,7 +34,9 @@ def suppress(
     earliest.
     """
     candidates = true_positions(allowed)
-    kept, peaks = _survivors(boxes_at(candidates), build.gather(scores, candidates), limit, rescore)
+    least = np.finfo(f32).min.item()  # a candidate must not seem to be gone
+    running = build.clamp(build.gather(scores, candidates), least)
+    kept, peaks = survivors(boxes_at(candidates), running, limit, rescore)
     slots = build.iota(kept.shape[0])
     return (
         build.scatter(build.full((limit,), -1, i64), slots, build.gather(candidates, kept)),
@@ -42,19 +44,19 @@ def suppress(
     )
 
 
-def _survivors(boxes: Boxes, scores: Value, limit: Size, rescore: Rescore) -> Sequence[Value]:
-    """Searching for each box is cheaper than sorting them all."""
+def survivors(boxes: Boxes, scores: Value, limit: Size, rescore: Rescore) -> Sequence[Value]:
+    """Like `suppress`, but unpadded. Searching for each box is cheaper than sorting them all."""
     positions = build.iota(scores.shape[0], i32)
 
     def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
         left, peak = carried
         # Two vectorised reductions are several times faster than one search for a position.
         best = build.reduce("min", build.where(left >= peak, positions, dims.MAX_DIM), [0])
-        left = rescore(left, boxes.overlap(boxes.at(best)))
+        left = rescore(left, boxes.overlap(boxes.at(best)), best)
         left = build.where(build.apply("equal", positions, best), GONE, left)
         following = build.reduce("max", left, [0])
         return (following > GONE) & (count + 1 < limit), [left, following], [best, peak]
 
-    start = build.constant(dims.minimum(limit, scores.shape[0]), i64) > 0
-    scores = build.clamp(scores, np.finfo(f32).min.item())
-    return flow.repeat_while(start, [scores, build.reduce("max", scores, [0])], pick)[2:]
+    peak = build.reduce("max", scores, [0])
+    start = (peak > GONE) & (build.constant(limit, i64) > 0)
+    return flow.repeat_while(start, [scores, peak], pick)[2:]

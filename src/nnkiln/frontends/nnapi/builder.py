@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln import limits
+from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.nnapi import declarations, storage
 from nnkiln.frontends.nnapi.codes import ID_BITS, OperandType, OperationType
 from nnkiln.frontends.nnapi.declarations import OperandInfo, whole_numbers
@@ -22,7 +23,7 @@ from nnkiln.frontends.nnapi.extensions import (
 from nnkiln.frontends.nnapi.memory import Region, bytes_at
 from nnkiln.frontends.nnapi.operand_rules import require
 from nnkiln.frontends.nnapi.records import Lifetime, Operand, Operation, Program, Subgraph
-from nnkiln.frontends.nnapi.validation import MAX_NESTING, naming, validate
+from nnkiln.frontends.nnapi.validation import naming, validate
 
 _Step = tuple[int, tuple[int, ...], tuple[int, ...]]
 
@@ -212,8 +213,7 @@ class _Linker:
         )
 
     def _number(self, model: Model, depth: int) -> int:
-        if depth > MAX_NESTING:
-            raise LimitExceeded(f"subgraphs may be nested only {MAX_NESTING} deep")
+        limits.NESTING.check(depth, "subgraphs are nested at least {} deep")
         if model not in self._numbers:
             number = self._numbers[model] = len(self._numbers)
             self._subgraphs[number] = self._subgraph(model, depth)
@@ -299,7 +299,8 @@ def _expanded(model: Model, step: _Step, depth: int) -> list[_Step]:
             require(not is_extension(model._operands[index].type), rule)
         return [step]
     composition = _composition(model, code)
-    require(depth < MAX_NESTING, f"the extension's operation {code:#x} is composed of itself")
+    rule = f"the extension's operation {code:#x} is composed of itself"
+    require(depth < limits.NESTING.most, rule)
     parts: list[_Step] = []
     model._operations = parts
     composition(model, inputs, outputs)

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
+from nnkiln.errors import InvalidInput, InvalidModel
+from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.nnapi import signatures, storage
 from nnkiln.frontends.nnapi.codes import OperationType
 from nnkiln.frontends.nnapi.records import Operand
@@ -57,10 +58,9 @@ class NnapiReader:
                     arguments[position] = conformed(value, main.operands[main.inputs[position]])
                 except InvalidModel as error:
                     raise InvalidInput(f"input {port.name!r}: {error}") from None
-        translator = Translator(self._program, state)
-        outputs = translator.enter(arguments)
-        if translator.refusals:
-            raise Unsupported(*translator.refusals.values())
+        faults = Faults()
+        with faults.reported():
+            outputs = Translator(self._program, state, faults).run(0, arguments)
         return [*outputs, *(runs + 1 for runs in state)]
 
 

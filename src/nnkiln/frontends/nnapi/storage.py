@@ -12,6 +12,7 @@ import json
 import struct
 from typing import Any, TypeVar
 
+from nnkiln import limits
 from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.nnapi.codes import OperandType, OperationType
 from nnkiln.frontends.nnapi.records import Lifetime, Operand, Operation, Program, Subgraph
@@ -62,7 +63,10 @@ def from_bytes(data: bytes) -> Program:
         _, version, length = _PREFIX.unpack(_take(stream, _PREFIX.size))
         if version != VERSION:
             raise Unsupported(f"the NNAPI model is stored in version {version}, not {VERSION}")
-        header = json.loads(_take(stream, length))
+        text = _take(stream, length)
+        # Three lists follow a comma for each operation, and counting is quicker than parsing.
+        limits.NODES.check(text.count(b",[") // 3, "the file has at least {} nodes")
+        header = json.loads(text)
         subgraphs = tuple(_subgraph(entry, stream) for entry in header["subgraphs"])
         program = Program(subgraphs, _typed(header["relaxed"], bool))
         if stream.read(1):

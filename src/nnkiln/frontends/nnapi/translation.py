@@ -4,30 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nnkiln import dims
-from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
-from nnkiln.frontends import taps
+from nnkiln import dims, limits
+from nnkiln.errors import InvalidModel
+from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.nnapi import operation_rules, signatures
 from nnkiln.frontends.nnapi.operations import LOWERINGS
 from nnkiln.frontends.nnapi.operations.registry import Call
 from nnkiln.frontends.nnapi.records import Operand, Operation, Program, Subgraph, origin
-from nnkiln.frontends.reader import NotStatic
 from nnkiln.frontends.tflite.lowerings.tensors import Element, Quant, Tensor
 from nnkiln.ir import build
+from nnkiln.ir.budget import Budget
 from nnkiln.ir.builder import Builder, current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import TensorType, f16, f32, i64, u64
-
-# Subgraphs are inlined at each call, so a small model can describe an exponentially large graph.
-MAX_INLINING = 256
-
-
-class _OperationError(InvalidModel):
-    """Already names its operation."""
 
 
 def conformed(value: Value, operand: Operand) -> Value:
@@ -71,73 +65,35 @@ def _stand_in(operand: Operand) -> Value:
 
 
 class Translator:
-    """One translation of a model. `refusals` are by position in the main subgraph.
+    """One translation of a model. `refused` holds positions in the main subgraph."""
 
-    A `survey` only looks for refusals, and passes over all that needs a run's inputs.
-    """
-
-    def __init__(self, program: Program, state: Sequence[Value], *, survey: bool = False) -> None:
+    def __init__(self, program: Program, state: Sequence[Value], faults: Faults) -> None:
         self.state = list(state)
-        self.refusals: dict[int, str] = {}
+        self.faults = faults
+        self.refused: set[int] = set()
         self._program = program
-        self._survey = survey
-        self._steps_left = MAX_INLINING * sum(len(g.operations) + 1 for g in program.subgraphs)
-
-    def enter(self, arguments: Sequence[Value]) -> Sequence[Value]:
-        try:
-            return self._run(0, arguments)
-        except _OperationError as error:
-            raise InvalidModel(*error.args) from error.__cause__
 
     def call(self, subgraph: int, arguments: Sequence[Value]) -> Sequence[Value]:
         graph = self._program.subgraphs[subgraph]
         pairs = zip(arguments, graph.inputs, strict=True)
-        return self._run(subgraph, [conformed(x, graph.operands[index]) for x, index in pairs])
+        return self.run(subgraph, [conformed(x, graph.operands[index]) for x, index in pairs])
 
     def output_count(self, subgraph: int) -> int:
         return len(self._program.subgraphs[subgraph].outputs)
 
-    def _run(self, number: int, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, number: int, arguments: Sequence[Value]) -> list[Value]:
         graph = self._program.subgraphs[number]
-        self._steps_left -= len(graph.operations) + 1
-        if self._steps_left < 0:
-            raise LimitExceeded("the model's subgraphs are called too often to be inlined")
         values = dict(zip(graph.inputs, arguments, strict=True))
         for position, operation in enumerate(graph.operations):
-            try:
-                results = self._named(origin(number, position, operation), graph, operation, values)
-            except (Unsupported, NotStatic, InvalidModel) as error:
-                # After a refusal, the stand-ins may be what is at fault.
-                forgiven = self._survey or self.refusals or isinstance(error, Unsupported)
-                if number or not forgiven:
-                    raise
-                if isinstance(error, Unsupported):
-                    self.refusals[position] = str(error)
+            before = self.faults.times_refused
+            lower = partial(self._lower, graph, operation, values)
+            results = self.faults.attempt(origin(number, position, operation), lower)
+            if number == 0 and self.faults.times_refused > before:
+                self.refused.add(position)
+            if results is None:
                 results = [_stand_in(graph.operands[index]) for index in operation.outputs]
-            for index, result in zip(operation.outputs, results, strict=True):
-                values[index] = result
-                place = origin(number, position, operation)
-                taps.note(place, operation.type.name, f"operand {index}", result, None)
+            values.update(zip(operation.outputs, results, strict=True))
         return [values[index] for index in graph.outputs]
-
-    def _named(
-        self, place: str, graph: Subgraph, operation: Operation, values: dict[int, Value]
-    ) -> list[Value]:
-        try:
-            with current().at(place), np.errstate(all="ignore"):
-                return self._lower(graph, operation, values)
-        except Unsupported as error:
-            raise Unsupported(f"{place}: {error}") from None
-        except NotStatic as request:
-            request.origin = request.origin or place
-            raise
-        except _OperationError:
-            raise
-        except InvalidModel as error:
-            raise _OperationError(f"{place}: {error}") from None
-        except (ArithmeticError, LookupError, ValueError) as error:
-            # These come from operands that break a rule which no lowering checks.
-            raise _OperationError(f"{place}: inconsistent operands: {error}") from error
 
     def _lower(
         self, graph: Subgraph, operation: Operation, values: dict[int, Value]
@@ -169,13 +125,13 @@ class Translator:
             try:
                 results[position] = conformed(build.cast(results[position], operand.dtype), operand)
             except InvalidModel as error:
-                raise InvalidModel(f"{operand.label(index)}: {error}") from None
+                raise limits.reworded(error, operand.label(index)) from None
         return results
 
 
 def refused_operations(program: Program) -> set[int]:
     """The positions of the main subgraph's operations that cannot be compiled."""
-    with Builder():
-        translator = Translator(program, [build.constant(0, u64)], survey=True)
-        translator.enter([_stand_in(program.main.operands[i]) for i in program.main.inputs])
-    return set(translator.refusals)
+    with Builder(budget=Budget()):
+        translator = Translator(program, [build.constant(0, u64)], Faults(survey=True))
+        translator.run(0, [_stand_in(program.main.operands[i]) for i in program.main.inputs])
+    return translator.refused

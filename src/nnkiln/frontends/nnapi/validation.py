@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
-from nnkiln.errors import InvalidModel, LimitExceeded
+from nnkiln import limits
+from nnkiln.errors import InvalidModel
+from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.nnapi import operation_rules, signatures
 from nnkiln.frontends.nnapi.codes import OperandType, OperationType
 from nnkiln.frontends.nnapi.operand_rules import check_type, require
 from nnkiln.frontends.nnapi.records import Lifetime, Operand, Operation, Program, Subgraph, origin
 from nnkiln.frontends.nnapi.shapes import combine_dimensions
-
-MAX_NESTING = 32
 
 _WRITABLE = (Lifetime.TEMPORARY, Lifetime.OUTPUT)
 _CONDITION = Operand(OperandType.TENSOR_BOOL8, (1,))
@@ -25,7 +26,7 @@ def naming(place: str) -> Iterator[None]:
     try:
         yield
     except InvalidModel as error:
-        raise InvalidModel(f"{place}: {error}") from None
+        raise limits.reworded(error, place) from None
 
 
 def validate(program: Program) -> None:
@@ -39,7 +40,7 @@ def validate(program: Program) -> None:
         with naming(f"subgraph {number}" if number else "the model"):
             _check_ports(graph, graph.inputs, Lifetime.INPUT)
             _check_ports(graph, graph.outputs, Lifetime.OUTPUT)
-    _check_nesting(program)
+    check_calls(program.main, lambda graph: len(graph.operations), partial(_callees, program))
     for number in range(len(program.subgraphs)):
         _check_operations(program, number)
 
@@ -79,21 +80,15 @@ def _check_ports(graph: Subgraph, listed: Sequence[int], side: Lifetime) -> None
         require(count == 1, f"{count} {side}s are named {name!r}")
 
 
-def _check_nesting(program: Program) -> None:
-    depths: dict[int, int] = {}
-
-    def depth(number: int, callers: tuple[int, ...]) -> int:
-        require(number not in callers, f"subgraph {number} refers to itself, in a cycle")
-        if len(callers) + depths.get(number, 0) > MAX_NESTING:
-            raise LimitExceeded(f"subgraphs may be nested only {MAX_NESTING} deep")
-        if number not in depths:
-            called = (operand.subgraph for operand in program.subgraphs[number].operands)
-            below = (1 + depth(other, (*callers, number)) for other in called if other is not None)
-            depths[number] = max(below, default=0)
-        return depths[number]
-
-    for number in range(len(program.subgraphs)):
-        depth(number, ())
+def _callees(program: Program, graph: Subgraph) -> Iterator[Subgraph]:
+    """Also those that no operation uses. A loop's condition comes before it and after its body."""
+    uses = Counter(index for operation in graph.operations for index in operation.inputs)
+    uses.update(
+        i for op in graph.operations if op.type == OperationType.WHILE for i in op.inputs[:1]
+    )
+    for index, operand in enumerate(graph.operands):
+        if operand.subgraph is not None:
+            yield from [program.subgraphs[operand.subgraph]] * max(uses[index], 1)
 
 
 def _check_operations(program: Program, number: int) -> None:

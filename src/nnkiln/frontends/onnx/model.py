@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import (
@@ -16,16 +18,15 @@ from onnx import (
     TensorProto,
 )
 
-from nnkiln.errors import InvalidModel, LimitExceeded
+from nnkiln import limits
+from nnkiln.errors import InvalidModel
+from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.onnx import schemas, structure, tensors
 from nnkiln.frontends.onnx.registry import OLDEST_OPSET, canonical_domain, find_lowering
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
 
 MAX_OPSET = 2**31 - 1
-MAX_NODES = 1_000_000
-# Far beyond any real model, and well within Python's stack.
-MAX_DEPTH = 40
 
 
 class OnnxModel:
@@ -34,7 +35,11 @@ class OnnxModel:
     def __init__(self, data: bytes, folder: Path | None) -> None:
         try:
             self.proto = ModelProto.FromString(data)
-        except DecodeError:
+        except DecodeError as error:
+            if "MaxDepth" in str(error):
+                raise limits.NESTING.refusal(
+                    "graphs are nested deeper than the 31 levels that protobuf reads"
+                ) from None
             raise InvalidModel(
                 "the file is neither TFLite nor a whole ONNX model; it may be cut short"
             ) from None
@@ -46,24 +51,22 @@ class OnnxModel:
             (canonical_domain(function.domain), function.name, function.overload): function
             for function in self.proto.functions
         }
-        if self._inlined_size(self.proto.graph.node, {}, 0) > MAX_NODES:
-            raise LimitExceeded(f"with its functions inlined, the model has over {MAX_NODES} nodes")
+        check_calls(self.proto.graph, lambda body: len(body.node), self._callees)
+        if tensors.may_have_external_data(data):
+            tensors.check_external_sizes(self.proto, folder, len(data))
 
-    def _inlined_size(self, nodes: Iterable[NodeProto], sizes: dict[int, int], depth: int) -> int:
-        """A few functions that each call the next twice could otherwise take for ever."""
-        require(depth <= MAX_DEPTH, f"functions are recursive, or nested over {MAX_DEPTH} deep")
-        total = 0
-        for node in structure.all_nodes(nodes):
-            function = self.local_function(node)
-            if function is not None and id(function) not in sizes:
-                sizes[id(function)] = self._inlined_size(function.node, sizes, depth + 1)
-            total += 1 + sizes.get(id(function), 0)
-        return total
+    def _callees(self, body: Any) -> Iterator[GraphProto | FunctionProto]:
+        for node in body.node:
+            yield from structure.subgraphs(node)
+            if (function := self.local_function(node)) is not None:
+                yield function
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
         return tensors.decode(tensor, self.folder)
 
     def initializers(self, graph: GraphProto) -> dict[str, Array]:
+        dense = sum(math.prod(tensor.dims) for tensor in graph.sparse_initializer)
+        limits.EXPANDED_ELEMENTS.check(dense, "the sparse tensors have {} elements")
         arrays = map(self.decode, [*graph.initializer, *graph.sparse_initializer])
         return dict(zip(structure.initializer_names(graph), arrays, strict=True))
 

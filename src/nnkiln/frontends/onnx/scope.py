@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
+from nnkiln import limits
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends import taps
 from nnkiln.frontends.onnx import schemas, structure
-from nnkiln.frontends.onnx.model import MAX_DEPTH, MAX_OPSET, OnnxModel, opsets_of
+from nnkiln.frontends.onnx.model import MAX_OPSET, OnnxModel, opsets_of
 from nnkiln.frontends.onnx.node import Item, OnnxNode
 from nnkiln.frontends.onnx.quantised import Quantised
 from nnkiln.frontends.onnx.registry import SHORTCUTS, canonical_domain, find_lowering
@@ -38,7 +40,8 @@ class Scope:
 
     `arguments` are the attributes of the function call around it. In the body of one of the
     standard's functions, `origin` is the user's node that every node stands for. `quantised` holds
-    the integers behind each value that was dequantised.
+    the integers behind each value that was dequantised. The loops being unrolled around this scope
+    make `copies` of it.
     """
 
     model: OnnxModel
@@ -47,6 +50,7 @@ class Scope:
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     origin: str | None = None
     depth: int = 0
+    copies: int = 1
     quantised: dict[Value, Quantised] = field(default_factory=dict)
 
     def call(
@@ -74,8 +78,9 @@ class Scope:
 
     def _run(self, nodes: Sequence[NodeProto]) -> None:
         """Goes on past an unsupported node, so that one error can list them all."""
-        if self.depth > MAX_DEPTH:
-            raise LimitExceeded(f"graphs and functions are nested over {MAX_DEPTH} deep")
+        # A graph that is handed to a function as an attribute nests deeper than it was written.
+        limits.NESTING.check(self.depth - 1, "graphs and functions are nested at least {} deep")
+        limits.NODES.check(self.copies * len(nodes), "unrolled, the loops have at least {} nodes")
         reasons: list[str] = []
         lost: set[str] = set()
         for proto, names in structure.in_order(nodes, self.items.maps[0], self.items):
@@ -97,7 +102,7 @@ class Scope:
     def _translate(self, proto: NodeProto) -> None:
         origin = self.origin or structure.describe(proto)
         refusal = self.model.refusal(proto, self.opsets)
-        with _blaming(origin), current().at(origin):
+        with _blaming(origin), current().at(origin), np.errstate(all="ignore"):
             if refusal:
                 raise Unsupported(refusal)
             opset = self.opsets.get(canonical_domain(proto.domain), 1)
@@ -163,6 +168,7 @@ class Scope:
             arguments={**defaults, **node.attributes},
             origin=origin,
             depth=self.depth + 1,
+            copies=self.copies,
         )
         inner._run(function.node)
         return [inner.items.get(name) for name in function.output]
@@ -175,12 +181,12 @@ def _blaming(origin: str) -> Iterator[None]:
         yield
     except Refused:
         raise
-    except Unsupported as error:
-        raise Refused(*(f"{origin}: {reason}" for reason in error.reasons)) from None
     except (InvalidModel, LimitExceeded) as error:
         if str(error).startswith(origin):
             raise
-        raise type(error)(f"{origin}: {error}") from None
+        raise limits.reworded(error, origin) from None
+    except Unsupported as error:
+        raise Refused(*(f"{origin}: {reason}" for reason in error.reasons)) from None
     except NotStatic as request:
         request.origin = request.origin or origin
         raise

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tflite
 
+from nnkiln import limits
 from nnkiln.errors import InvalidModel
 from nnkiln.frontends.tflite import options, sparse
 from nnkiln.frontends.tflite.lowerings.tensors import Quant
 from nnkiln.frontends.tflite.model import Model, Operator, Signature, Subgraph, TensorSpec
 from nnkiln.ir import types
-from nnkiln.ir.builder import MAX_RANK
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType
 
@@ -69,10 +69,11 @@ class _Parser:
             self._operator_code(code)
             for code in self._tables(root.OperatorCodes, root.OperatorCodesLength())
         ]
-        subgraphs = tuple(
-            self._subgraph(subgraph, buffers, codes)
-            for subgraph in self._tables(root.Subgraphs, root.SubgraphsLength())
-        )
+        tables = list(self._tables(root.Subgraphs, root.SubgraphsLength()))
+        nodes = sum(table.OperatorsLength() for table in tables)
+        self._spend(4 * nodes)  # a damaged length is not a large model
+        limits.NODES.check(nodes, "the file has {} nodes")
+        subgraphs = tuple(self._subgraph(table, buffers, codes) for table in tables)
         require(len(subgraphs) > 0, "the model has no subgraph")
         signatures = {
             self._text(signature.SignatureKey()): self._signature(signature, subgraphs)
@@ -176,15 +177,15 @@ class _Parser:
         try:
             return self._named_tensor(name, tensor, buffers)
         except InvalidModel as error:
-            raise InvalidModel(f"tensor {name!r}: {error}") from None
+            raise limits.reworded(error, f"tensor {name!r}") from None
 
     def _named_tensor(self, name: str, tensor: Any, buffers: Sequence[Array]) -> TensorSpec:
         shape = self._vector(tensor.ShapeAsNumpy())
-        require(len(shape) <= MAX_RANK, f"its rank is {len(shape)}; the limit is {MAX_RANK}")
+        limits.RANK.check(len(shape), "its rank is {}")
         signature = self._vector(tensor.ShapeSignatureAsNumpy()) or shape
         require(
             len(signature) == len(shape) and min((*shape, *signature), default=0) >= -1,
-            f"its shape {list(shape)} or its signature {list(signature[:MAX_RANK])} is invalid",
+            f"its shape {list(shape)} or its signature {list(signature[:40])} is invalid",
         )
         shape = tuple(map(abs, shape))  # a few writers put the signature's -1 here as well
         code = tensor.Type()
@@ -230,7 +231,7 @@ class _Parser:
                 indices = self._index_vector(axis.ArrayIndicesType(), axis.ArrayIndices())
                 levels.append(sparse.Level(0, segments, indices))
         order = self._vector(sparsity.TraversalOrderAsNumpy())
-        require(len(order) <= 2 * MAX_RANK, f"it has {len(order)} sparse axes")
+        require(len(order) <= 2 * limits.RANK.most, f"it has {len(order)} sparse axes")
         return sparse.densify(
             values, shape, order, self._vector(sparsity.BlockMapAsNumpy()), levels
         )

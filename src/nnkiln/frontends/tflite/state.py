@@ -6,12 +6,10 @@ import math
 
 import numpy as np
 
-from nnkiln.errors import LimitExceeded
+from nnkiln import limits
 from nnkiln.frontends.tflite.model import Model, Operator, TensorSpec
+from nnkiln.ir.builder import check_shape
 from nnkiln.ir.types import Array, i8
-
-# A file states these sizes without holding the bytes, so nothing else bounds them.
-MAX_STATE_BYTES = 1 << 32
 
 
 class Variables:
@@ -45,8 +43,7 @@ class Variables:
         """Every variable at zero."""
         specs = [spec for spec in self.specs if not spec.unsupported]
         size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
-        if size > MAX_STATE_BYTES:
-            raise LimitExceeded(f"the variables take {size} bytes; the limit is {MAX_STATE_BYTES}")
+        limits.STATE_BYTES.check(size, "the variables take {} bytes")
         return [_zeros(spec) for spec in self.specs]
 
 
@@ -60,6 +57,7 @@ def _content(op: Operator) -> int | None:
 def _zeros(spec: TensorSpec) -> Array:
     if spec.unsupported:  # the nodes that use it are refused
         return np.zeros((), i8)
+    check_shape(spec.shape)
     # TFLite resets int8 to its zero point, and every other type to zero bytes.
     fill = spec.quant.zero_points[0] if spec.quant and spec.dtype == i8 else 0
     return np.broadcast_to(np.array(fill, spec.dtype), spec.shape)

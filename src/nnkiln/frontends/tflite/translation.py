@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends import taps
 from nnkiln.frontends.faults import Faults
+from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.tflite.lowerings import LOWERINGS
 from nnkiln.frontends.tflite.lowerings.registry import Operation
 from nnkiln.frontends.tflite.lowerings.spectra import COMPLEX_OPERATORS
@@ -15,14 +16,18 @@ from nnkiln.frontends.tflite.lowerings.tensors import Element, Tensor
 from nnkiln.frontends.tflite.model import Model, Operator, Signature, Subgraph, TensorSpec
 from nnkiln.frontends.tflite.state import Variables
 from nnkiln.ir import build
+from nnkiln.ir.budget import Budget
 from nnkiln.ir.builder import Builder, current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, TensorType, f32
 
-MAX_NESTING = 32
-# Subgraphs are inlined at each call, so a small file can describe an exponentially large graph.
-MAX_INLINING = 256
+# The options that name a subgraph to inline. A loop's condition comes before it and after its body.
+_CALLEES = {
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "WHILE": ("cond_subgraph_index", "body_subgraph_index", "cond_subgraph_index"),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
+}
 
 
 class Translator:
@@ -37,10 +42,10 @@ class Translator:
         self._rounding = rounding
         self._faults = Faults()
         self._callers: list[int] = []
-        self._steps_left = MAX_INLINING * sum(len(g.operators) + 1 for g in model.subgraphs)
 
     def enter(self, entry: Signature, arguments: Sequence[Value]) -> Sequence[Value]:
         """Translates the whole model. Raises Unsupported with every node at fault."""
+        check_calls(self._subgraph(entry.subgraph), lambda g: len(g.operators), self._callees)
         given = dict(zip(entry.inputs.values(), arguments, strict=True))
         with self._faults.reported():
             return self._run(entry.subgraph, given, list(entry.outputs.values()))
@@ -65,12 +70,12 @@ class Translator:
         require(0 <= number < len(self._model.subgraphs), f"there is no subgraph {number}")
         return self._model.subgraphs[number]
 
+    def _callees(self, subgraph: Subgraph) -> Iterator[Subgraph]:
+        for op in subgraph.operators:
+            yield from (self._subgraph(op.options.get(key, 0)) for key in _CALLEES.get(op.name, ()))
+
     def _run(self, number: int, given: Mapping[int, Value], wanted: Sequence[int]) -> list[Value]:
         subgraph = self._subgraph(number)
-        require(number not in self._callers, f"subgraph {number} calls itself")
-        self._steps_left -= len(subgraph.operators) + 1
-        if len(self._callers) >= MAX_NESTING or self._steps_left < 0:
-            raise LimitExceeded("the model's subgraphs are nested too deeply, or called too often")
         values = dict(given)
         self._callers.append(number)
         try:
@@ -146,7 +151,7 @@ def initial_state(model: Model, variables: Variables, rounding: str) -> list[Arr
     once = [op.options.get("init_subgraph_index", 0) for op in operators if op.name == "CALL_ONCE"]
     if not once:
         return cleared
-    with Builder():
+    with Builder(budget=Budget()):
         translator = Translator(model, variables, rounding, [build.constant(a) for a in cleared])
         for subgraph in dict.fromkeys(once):
             translator.enter(Signature(subgraph, {}, {}), [])

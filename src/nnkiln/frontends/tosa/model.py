@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnkiln import limits
 from nnkiln.errors import Unsupported
 from nnkiln.ir import types
-from nnkiln.ir.builder import MAX_RANK
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType
 from nnkiln.program.signature import Quantization
 
-MAX_NESTING = 32
 # The specification's level 8K. One number can fill a constant of any size, so a limit is needed.
 MAX_ELEMENTS = 2**31 - 1
 
@@ -47,7 +46,7 @@ class Type:
 
     def __post_init__(self) -> None:
         sizes = [size for size in self.shape or () if size is not None]
-        require(len(self.shape or ()) <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
+        limits.RANK.check(len(self.shape or ()), "a tensor has rank {}")
         require(min(sizes, default=0) >= 0, f"{self} has a negative size")
         count = math.prod(size or 1 for size in sizes)
         require(count <= MAX_ELEMENTS, f"{self} has more than {MAX_ELEMENTS} elements")

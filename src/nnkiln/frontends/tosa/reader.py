@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnkiln import dims
+from nnkiln import dims, limits
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.tosa import flatbuffer, text
 from nnkiln.frontends.tosa.model import DTYPES, Tensor
@@ -17,9 +17,6 @@ from nnkiln.frontends.tosa.translation import Translator
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import Array
 from nnkiln.program.signature import Description, Port
-
-# A variable's first content is stored whole, however few bytes of the file describe it.
-MAX_STATE_BYTES = 1 << 28
 
 
 class TosaReader:
@@ -40,8 +37,7 @@ class TosaReader:
     def state(self) -> Sequence[Array]:
         variables = self._model.variables.values()
         size = sum(math.prod(v.type.static_shape) * v.type.dtype.itemsize for v in variables)
-        if size > MAX_STATE_BYTES:
-            raise Unsupported(f"the variables take {size} bytes; the limit is {MAX_STATE_BYTES}")
+        limits.STATE_BYTES.check(size, "the variables take {} bytes")
         return [
             np.zeros(v.type.static_shape, v.type.dtype) if v.initial is None else v.initial.copy()
             for v in variables

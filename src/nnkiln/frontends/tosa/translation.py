@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends import taps
 from nnkiln.frontends.faults import Faults
+from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.tosa.lowerings import LOWERINGS
 from nnkiln.frontends.tosa.lowerings.registry import Node
 from nnkiln.frontends.tosa.model import DTYPES, MAX_ELEMENTS, Block, Model, Opaque, Operation, Type
@@ -18,10 +19,6 @@ from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import TensorType, f32
 
-# A loop's body is translated again whenever a carried size turns out to vary, so nested loops can
-# take exponential time.
-MAX_PASSES = 256
-
 
 class Translator:
     """One translation of a model. It is the `Scope` that control flow and variables work in."""
@@ -30,10 +27,10 @@ class Translator:
         self.state = dict(state)
         self._values: ChainMap[str, Value] = ChainMap()
         self._faults = Faults()
-        self._passes: dict[int, int] = {}
 
     def enter(self, model: Model, arguments: Sequence[Value]) -> Sequence[Value]:
         """Translates the whole model. Raises Unsupported with every node at fault."""
+        check_calls(model.main, lambda block: len(block.operations), _callees)
         with self._faults.reported():
             results = self.call(model.main, arguments)
         for result, port in zip(results, model.outputs, strict=True):
@@ -43,9 +40,6 @@ class Translator:
     def call(self, block: Block, arguments: Sequence[Value]) -> Sequence[Value]:
         wanted = len(block.inputs)
         require(len(arguments) == wanted, f"a block takes {wanted} values, not {len(arguments)}")
-        self._passes[id(block)] = passes = self._passes.get(id(block), 0) + 1
-        if passes > MAX_PASSES:
-            raise Unsupported("too many nested loops carry tensors whose sizes vary")
         self._values = self._values.new_child()
         try:
             for tensor, argument in zip(block.inputs, arguments, strict=True):
@@ -92,6 +86,13 @@ class Translator:
         for result, type in zip(results, types, strict=True):
             _check(result, type, "its result")
         return results
+
+
+def _callees(block: Block) -> Iterator[Block]:
+    for operation in block.operations:
+        yield from operation.blocks
+        if operation.name == "WHILE_LOOP":  # its condition comes before it and after its body
+            yield from operation.blocks[:1]
 
 
 def _check(value: Value, declared: Type, what: str) -> None:

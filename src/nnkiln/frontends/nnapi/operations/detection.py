@@ -5,7 +5,7 @@ Candidates keep their places throughout; a score of −∞ marks one that is out
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common.boxes import Boxes, columns, for_each
 from nnkiln.frontends.common.indexing import flatten, top_k, true_positions
+from nnkiln.frontends.common.suppression import GONE, Rescore, survivors
 from nnkiln.frontends.nnapi.operations.operands import (
     channels_last,
     flag,
@@ -24,15 +25,10 @@ from nnkiln.frontends.nnapi.operations.registry import Call, lowering
 from nnkiln.frontends.tflite.lowerings.operands import integer
 from nnkiln.frontends.tflite.lowerings.requantising import dequantise
 from nnkiln.frontends.tflite.lowerings.tensors import Tensor
-from nnkiln.ir import build, flow
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, i32, i64
-
-_OUT = -np.inf
-
-# Takes the scores, their boxes' overlaps with the one just kept, and its position.
-Rescore = Callable[[Value, Value, Value], Value]
 
 
 def _limit(x: Tensor) -> int:
@@ -41,20 +37,8 @@ def _limit(x: Tensor) -> int:
 
 def _suppressed(corners: Value, scores: Value, limit: int, rescore: Rescore) -> Value:
     """Keeps the best of [n, 4] boxes in turn. Gives the scores at which they were kept."""
-    positions, boxes = build.iota(scores.shape[0], i32), Boxes(*columns(corners, 4))
-
-    def pick(count: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        left, kept, peak = carried
-        best = build.reduce("min", build.where(left >= peak, positions, dims.MAX_DIM), [0])
-        is_best = build.apply("equal", positions, best)
-        kept = build.where(is_best, peak, kept)
-        left = build.where(is_best, _OUT, rescore(left, boxes.overlap(boxes.at(best)), best))
-        peak = build.reduce("max", left, [0])
-        return (peak > _OUT) & (count + 1 < limit), [left, kept, peak], []
-
-    peak = build.reduce("max", scores, [0])
-    initial = [scores, build.full(scores.shape, _OUT, f32), peak]
-    return flow.repeat_while((peak > _OUT) & (limit > 0), initial, pick)[1]
+    kept, peaks = survivors(Boxes(*columns(corners, 4)), scores, limit, rescore)
+    return build.scatter(build.full(scores.shape, GONE, f32), kept, peaks)
 
 
 def _hard(corners: Value, scores: Value, limit: int, threshold: Value) -> Value:
@@ -63,7 +47,7 @@ def _hard(corners: Value, scores: Value, limit: int, threshold: Value) -> Value:
     flat = build.reshape(scores, (images * rows, count))
 
     def rescore(left: Value, overlap: Value, _: Value) -> Value:
-        return build.where(overlap >= threshold, _OUT, left)
+        return build.where(overlap >= threshold, GONE, left)
 
     def one_row(row: Value) -> Value:
         own = build.gather(corners, row // rows)
@@ -144,12 +128,12 @@ def box_with_nms_limit(
             reduced = left * build.apply("exp", -(overlap * overlap) / sigma.value)
         else:
             reduced = build.where(overlap < threshold.value, left, left * (1 - overlap) * kind)
-        reduced = build.where(reduced >= drop_below.value, reduced, _OUT)
+        reduced = build.where(reduced >= drop_below.value, reduced, GONE)
         return build.where(build.apply("equal", images, build.gather(images, best)), reduced, left)
 
     def one_class(index: Value) -> Value:
         own = build.gather(numbers, index + 1, 1)
-        own = build.where(own > floor.value, own, _OUT)
+        own = build.where(own > floor.value, own, GONE)
         return _suppressed(build.gather(corners, index + 1, 1), own, dims.MAX_DIM, rescore)
 
     kept = flatten(for_each(classes - 1, one_class))
@@ -160,9 +144,9 @@ def box_with_nms_limit(
     if integer(limit) >= 0:
         order = _sorted_by(order, image)
         within = places - _run_starts(build.gather(image, order)) < integer(limit)
-        wanted = within & (build.gather(kept, order) > _OUT)
+        wanted = within & (build.gather(kept, order) > GONE)
     else:
-        wanted = build.gather(kept, order) > _OUT
+        wanted = build.gather(kept, order) > GONE
     order = _sorted_by(build.gather(order, true_positions(wanted)), image * classes + label)
     box, label = order % count, order // count + 1
     found = build.gather(build.reshape(corners, (count * classes, 4)), box * classes + label)
@@ -193,9 +177,9 @@ def generate_proposals(
     corners = _rows_at(corners, order)
     low, high = _halves(corners)
     fits = (high - low > min_size.value) & ((low + high) / 2 < build.flip(sizes, 2))
-    best = build.where(build.reduce("min", fits, [2]), best, _OUT)
+    best = build.where(build.reduce("min", fits, [2]), best, GONE)
     kept = flatten(_hard(corners, build.expand_dims(best, 1), _limit(after), threshold.value))
-    places = true_positions(kept > _OUT)
+    places = true_positions(kept > GONE)
     found = build.gather(build.reshape(corners, (images * most, 4)), places)
     return [*map(stored, (build.gather(kept, places), found), op.outputs), places // most]
 
@@ -216,7 +200,7 @@ def detection_postprocessing(
     numbers = build.slice_axis(scores.value, 2, 1, classes - 1)
 
     def survivors(rows: Value, limit: int) -> tuple[Value, Value]:
-        kept = _hard(corners, build.where(rows > floor.value, rows, _OUT), limit, threshold.value)
+        kept = _hard(corners, build.where(rows > floor.value, rows, GONE), limit, threshold.value)
         total = rows.shape[1] * count
         return top_k(build.reshape(kept, (images, total)), dims.minimum(slots, total))
 
@@ -227,13 +211,13 @@ def detection_postprocessing(
         peaks, box = survivors(build.expand_dims(build.reduce("max", numbers, [2]), 1), slots)
         wanted = positive(per_box, "the number of classes for each detection")
         best, label = top_k(_rows_at(numbers, box), dims.minimum(wanted, classes - 1))
-        best = build.where(build.expand_dims(peaks, 2) > _OUT, best, _OUT)
+        best = build.where(build.expand_dims(peaks, 2) > GONE, best, GONE)
         box = build.broadcast_to(build.expand_dims(box, 2), best.shape)
         shape, slots = (images, best.shape[1] * best.shape[2]), slots * wanted
         best, box, label = (build.reshape(x, shape) for x in (best, box, label))
 
-    best, box, label = _padded(best, slots, _OUT), _padded(box, slots, 0), _padded(label, slots, 0)
-    used = best > _OUT
+    best, box, label = _padded(best, slots, GONE), _padded(box, slots, 0), _padded(label, slots, 0)
+    used = best > GONE
     return [
         build.where(used, best, 0),
         build.where(build.expand_dims(used, 2), _rows_at(corners, box), 0),

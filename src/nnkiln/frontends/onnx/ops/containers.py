@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnkiln import dims
+from nnkiln import dims, limits
 from nnkiln.dims import Size
 from nnkiln.errors import InvalidModel
 from nnkiln.frontends.onnx.node import Item, Nothing, OnnxNode, TensorList
@@ -76,6 +76,7 @@ def split_to_sequence(node: OnnxNode) -> TensorList:
     else:
         extent, part = static_size(x.shape[axis]), 1 if split is None else static_integer(split)
         require(part > 0, f"cannot split into parts of {part}")
+        limits.NODES.check(-(-extent // part), "it would become {} nodes")
         sizes = [dims.minimum(part, extent - start) for start in range(0, extent, part)]
     parts = split_into(x, axis, sizes)
     return TensorList(

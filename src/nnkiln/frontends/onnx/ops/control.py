@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnx import GraphProto
 
-from nnkiln import dims
-from nnkiln.errors import InvalidModel, Unsupported
+from nnkiln import dims, limits
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 from nnkiln.frontends.onnx.node import Item, OnnxNode
 from nnkiln.frontends.onnx.operands import scalar, static_integer
 from nnkiln.frontends.onnx.registry import lowering
 from nnkiln.frontends.onnx.scope import Refused
 from nnkiln.frontends.reader import NotStatic, static_array
 from nnkiln.ir import build, flow
+from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import i64
-
-# Each unrolled iteration is compiled separately.
-MAX_UNROLLED = 1024
 
 Step = tuple[Value | None, Sequence[Value], Sequence[Value]]
 
@@ -54,6 +53,8 @@ def if_(node: OnnxNode) -> Sequence[Item]:
         )
     except (flow.RanksDiffer, _NotTensors):
         raise request from None
+    except LimitExceeded:
+        raise
     except InvalidModel as error:
         # A branch need only make sense for the shapes on which it is taken.
         request.origin = f"{node.origin}, which has an invalid branch ({error})"
@@ -72,7 +73,7 @@ def loop(node: OnnxNode) -> Sequence[Item]:
         return _native_loop(node, body, limit, start, _tensors(initial))
     except _NotTensors:
         return _unrolled_loop(node, body, limit, start, initial)
-    except Refused:
+    except (Refused, LimitExceeded):
         raise
     except Unsupported as error:  # the loop changes a shape in a way that only unrolling can follow
         try:
@@ -81,7 +82,7 @@ def loop(node: OnnxNode) -> Sequence[Item]:
             request.origin = request.origin or f"{node.origin} ({error})"
             raise
     except NotStatic:  # what the body needs to know may be the iteration
-        if limit is None or limit.constant is None or limit.constant > MAX_UNROLLED:
+        if limit is None or limit.constant is None or limit.constant > limits.UNROLLING.most:
             raise
         return _unrolled_loop(node, body, limit, start, initial)
 
@@ -107,25 +108,30 @@ def _native_loop(
 
     if limit is None:
         return flow.repeat_while(start, initial, step)
+    attempt = 1
     if limit.constant is None or limit.constant <= dims.MAX_DIM:
         try:  # a known number of trips keeps the stacked results' shapes known
             trips = build.measure(build.where(start, build.apply("max", limit, 0), 0))
             return flow.repeat(trips, initial, counted_step)
         except _MayStopEarly:
-            pass
-    return flow.repeat_while(start & (limit > 0), initial, limited_step)
+            attempt = 2
+    with current().retrying(attempt):
+        return flow.repeat_while(start & (limit > 0), initial, limited_step)
 
 
 def _unrolled_loop(
     node: OnnxNode, body: GraphProto, limit: Value | None, go_on: Value, carried: Sequence[Item]
 ) -> Sequence[Item]:
     trips = None if limit is None else static_integer(limit)
+    # A greater number of trips is how exporters say "until the condition fails".
+    copies = trips if trips is not None and trips <= limits.UNROLLING.most else 1
+    scope = replace(node.scope, copies=node.scope.copies * copies)
     slices: list[list[Value]] = []
     while (trips is None or len(slices) < trips) and static_array(scalar(go_on)):
-        if len(slices) == MAX_UNROLLED:
-            raise Unsupported(f"a loop that must be unrolled may run at most {MAX_UNROLLED} times")
+        limits.UNROLLING.check(len(slices) + 1, "it must be unrolled, and runs at least {} times")
         inputs = [build.constant(len(slices), i64), build.constant(True), *carried]
-        flag, *results = node.scope.call(body, inputs)
+        with current().retrying(2):
+            flag, *results = scope.call(body, inputs)
         carried = results[: len(carried)]
         try:
             go_on, *stacked = _tensors([flag, *results[len(carried) :]])
@@ -158,7 +164,7 @@ def _scan(
 
     try:
         return flow.repeat(length, states, step)
-    except Refused:
+    except (Refused, LimitExceeded):
         raise
     except Unsupported:  # a shape may only seem to change, for want of knowing two sizes equal
         shapes = [*(x.shape for x in states), *(x.shape[1:] for x in sequences)]

@@ -8,8 +8,8 @@ from typing import get_args
 
 import numpy as np
 
-from nnkiln import dims
-from nnkiln.errors import InvalidModel, LimitExceeded
+from nnkiln import dims, limits
+from nnkiln.errors import InvalidModel
 from nnkiln.frontends.onnx.forest import Branch, Comparison, Forest
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import widening
@@ -30,8 +30,6 @@ from nnkiln.ir.types import Array, DType, f32, f64, i64
 COMPARISONS: tuple[Comparison, ...] = get_args(Comparison)
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
-# A few bytes can name any number of targets, and each leaf gets a weight for every one.
-MAX_WEIGHTS = 1 << 28
 # So many pairs of a sample and a tree advance together, which bounds the memory for any batch.
 WALKS_PER_BLOCK = 4096
 
@@ -49,10 +47,7 @@ def _scores(x: Value, forest: Forest, votes: Votes, targets: int, aggregate: str
     """[batch, targets]. A target that gets no vote scores zero."""
     require(len(forest.roots) > 0, "it has no trees")
     _check_range(votes.targets, targets, "a target")
-    if forest.leaves * targets > MAX_WEIGHTS:
-        raise LimitExceeded(
-            f"{forest.leaves} leaves have {targets} targets; the limit is {MAX_WEIGHTS} weights"
-        )
+    limits.EXPANDED_ELEMENTS.check(forest.leaves * targets, "its leaves have {} weights")
     combine, absent = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}.get(
         aggregate, (np.add, 0.0)
     )

@@ -41,7 +41,7 @@ def non_max_suppression(
     scores.require_rank(1, "the scores")
     corners = build.reshape(boxes.value, (*scores.shape, 4))
 
-    def rescore(left: Value, overlaps: Value) -> Value:
+    def rescore(left: Value, overlaps: Value, _: Value) -> Value:
         overlaps = build.where(overlaps > 0, overlaps, 0)  # not NaN, for two empty boxes
         if sigma is not None:
             rate = build.where(scalar(sigma) > 0, -0.5 / scalar(sigma), 0)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from nnkiln import limits
 from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
 from nnkiln.frontends.tosa import storage
 from nnkiln.frontends.tosa.flatbuffer import schema
 from nnkiln.frontends.tosa.flatbuffer.tables import Buffer, Table
 from nnkiln.frontends.tosa.model import (
     DTYPES,
-    MAX_NESTING,
     Block,
     Model,
     Opaque,
@@ -66,6 +66,8 @@ def parse(data: bytes, region: str | None = None) -> Model:
     if version[0] != 1:
         raise Unsupported(f"the flatbuffer is of TOSA {stated}; only the layout of 1.x is known")
     regions = [(entry.text(0), entry.tables(1)) for entry in graph.tables(1)]
+    nodes = sum(len(block.raw(1, 4)) // 4 for _, blocks in regions for block in blocks)
+    limits.NODES.check(nodes, "the file has {} nodes")
     entries = {name: blocks[0] for name, blocks in regions if blocks}
     require(len(entries) > 0, "the TOSA file has no block of operators")
     if region is not None and region not in entries:
@@ -85,7 +87,7 @@ class _Parser:
 
     def block(self, table: Table, depth: int) -> tuple[Block, tuple[Tensor, ...]]:
         """The block, and its outputs as they are declared."""
-        require(depth < MAX_NESTING, "the blocks are nested too deeply, or call themselves")
+        limits.NESTING.check(depth, "blocks call themselves, or are nested at least {} deep")
         tensors = _Tensors((entry.text(0), _tensor(entry)) for entry in table.tables(2))
         for entry in table.tables(5):
             tensors[entry.text(0)] = _Stored(Type("index", (entry.number(1, "I"),)), entry.raw(2))
@@ -124,7 +126,7 @@ class _Parser:
             if name.startswith("CONST") and outputs and outputs[0].type.element in DTYPES:
                 attributes["values"] = tensors[outputs[0].name].content()
         except InvalidModel as error:
-            raise InvalidModel(f"{operation.origin}: {error}") from None
+            raise limits.reworded(error, operation.origin) from None
         if max(fields.fields, default=-1) >= len(names):
             attributes["newer"] = Opaque("it has an attribute that TOSA 1.0 lacks")
         return replace(operation, attributes=attributes, blocks=tuple(blocks))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nnkiln import limits
 from nnkiln.errors import InvalidInput, InvalidModel, Unsupported
 from nnkiln.frontends.tosa.model import (
     DTYPES,
-    MAX_NESTING,
     Block,
     Model,
     Opaque,
@@ -23,11 +24,14 @@ from nnkiln.frontends.tosa.text.legacy import upgraded
 from nnkiln.frontends.tosa.text.syntax import RETURNS, Parser, Region, Statement
 from nnkiln.ir.op import require
 
+_OPERATION = re.compile(rb'= *"?tosa\.')
 _NAME_KEYS = ("tosa.tensor_name", "ml_program.identifier", "iree.identifier")
 
 
 def parse(data: bytes, function: str | None = None) -> Model:
     """Raises InvalidModel, with line and column, for damaged text."""
+    if data.count(b"tosa.") > limits.NODES.most:  # parsing would take a minute to count them
+        limits.NODES.check(len(_OPERATION.findall(data)), "the file has {} nodes")
     parser = Parser(data.decode("utf-8-sig", errors="replace"))
     statements = list(_outside_modules(parser.file()))
     entry = _entry_point([s for s in statements if s.name == "func.func" and s.regions], function)
@@ -101,8 +105,8 @@ class _Converter:
         self._parser = parser
 
     def block(self, region: Region, owner: Statement, depth: int = 0) -> Block:
-        if depth == MAX_NESTING:
-            raise self._parser.error("its regions are nested too deeply", owner.position)
+        with self._parser.blaming(owner.position):
+            limits.NESTING.check(depth, "regions are nested at least {} deep")
         if not region.statements or region.statements[-1].name not in RETURNS:
             raise self._parser.error("its region does not end by returning", owner.position)
         *body, last = region.statements

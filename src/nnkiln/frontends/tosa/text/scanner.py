@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from nnkiln.errors import InvalidModel
-from nnkiln.frontends.tosa.model import MAX_NESTING
+from nnkiln import limits
+from nnkiln.errors import InvalidModel, LimitExceeded
 
 Item = TypeVar("Item")
 
@@ -47,9 +47,12 @@ class Scanner:
         return bisect_left(self._breaks, position) + 1
 
     def error(self, message: str, position: int | None = None) -> SyntaxFault:
+        return SyntaxFault(f"{self._place(position)}: {message}")
+
+    def _place(self, position: int | None = None) -> str:
         position = self.position if position is None else position
         column = position - self.text.rfind("\n", 0, position)
-        return SyntaxFault(f"line {self.line(position)}, column {column}: {message}")
+        return f"line {self.line(position)}, column {column}"
 
     def expected(self, what: str) -> SyntaxFault:
         found = self.text[self.position : self.position + 16].split()
@@ -64,13 +67,17 @@ class Scanner:
             yield
         except SyntaxFault:
             raise
+        except LimitExceeded as error:
+            if str(error).startswith("line "):
+                raise
+            raise limits.reworded(error, self._place(position)) from None
         except InvalidModel as error:
             raise self.error(str(error), position) from None
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        if self._depth == 2 * MAX_NESTING:
-            raise self.error("this is nested too deeply")
+        if self._depth == 2 * limits.NESTING.most:  # room for types and attributes in each region
+            raise limits.NESTING.refusal(f"{self._place()}: this is nested {self._depth} deep")
         self._depth += 1
         yield
         self._depth -= 1

@@ -1,0 +1,82 @@
+"""The limits on a model, whatever its format. docs/limits.md states them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
+
+
+# Some formats have always raised these other errors for a limit, and callers may catch either.
+class _AlsoInvalid(LimitExceeded, InvalidModel):
+    pass
+
+
+class _AlsoUnsupported(LimitExceeded, Unsupported):
+    pass
+
+
+class Limit:
+    def __init__(self, name: str, most: int, error: type[LimitExceeded] = LimitExceeded) -> None:
+        self.name = name
+        self.most = most
+        self._error = error
+
+    def check(self, value: int, what: str) -> None:
+        """`what` is a clause, with {} in place of the value."""
+        if value > self.most:
+            raise self.refusal(what.format(f"{value:,}"))
+
+    def refusal(self, clause: str) -> LimitExceeded:
+        return self._error(f"{clause}; the limit on {self.name} is {self.most:,}")
+
+
+MEMORY = Limit("memory", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+# Compiling holds the whole file in memory.
+FILE_BYTES = Limit("file size", min(64 << 30, MEMORY.most))
+# A pipe has no size to ask for, and may have no end.
+PIPE_BYTES = Limit("piped size", 2 << 30)
+NODES = Limit("nodes", 1_000_000)
+PRIMITIVES = Limit("primitives", 5_000_000)
+# Far beyond any real model, and well within Python's stack.
+NESTING = Limit("nesting", 40, _AlsoInvalid)
+# Each unrolled iteration is compiled separately.
+UNROLLING = Limit("unrolling", 1024, _AlsoUnsupported)
+# A loop's body is translated again when a guess about it proves wrong, and nesting multiplies that.
+RETRIES = Limit("retries", 256, _AlsoUnsupported)
+RANK = Limit("rank", 32, _AlsoInvalid)
+# Also for a view, which takes no memory but does take time. No offset can then overflow.
+ELEMENTS = Limit("elements", 1 << 40)
+# A few bytes can describe a sparse tensor, or a table, of any size.
+EXPANDED_ELEMENTS = Limit("expanded constants", 1 << 28)
+# Not a refusal: a larger result is left for the run, unless it is no larger than an operand.
+FOLDED_ELEMENTS = Limit("one folded constant", 1 << 24)
+# Over and above FOLDING_CREDIT bytes for each byte of the model's own constants.
+FOLDED_BYTES = Limit("folded constants", 1 << 30)
+FOLDING_CREDIT = 64
+# A file states these sizes without holding the bytes.
+STATE_BYTES = Limit("state", 4 << 30, _AlsoUnsupported)
+
+
+def file_bytes(max_model_bytes: int | None) -> Limit:
+    """The lower of a runtime's own limit and everyone's."""
+    if max_model_bytes is None or max_model_bytes > FILE_BYTES.most:
+        return FILE_BYTES
+    return Limit(f"file size (max_model_bytes={max_model_bytes})", max_model_bytes)
+
+
+def reworded(error: Exception, place: str) -> Exception:
+    """An error of the same kind, which says where it arose."""
+    return type(error)(f"{place}: {error}")
+
+
+@contextmanager
+def within_memory(activity: str) -> Iterator[None]:
+    """The system may grant less than any limit here allows."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f": {error}" if str(error) else ""
+        raise LimitExceeded(f"{activity} needs more memory than it can have{detail}") from None
