@@ -10,11 +10,11 @@ from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported
 
 
 # Some formats have always raised these other errors for a limit, and callers may catch either.
-class _AlsoInvalid(LimitExceeded, InvalidModel):
+class _LimitExceededOrInvalid(LimitExceeded, InvalidModel):
     pass
 
 
-class _AlsoUnsupported(LimitExceeded, Unsupported):
+class _LimitExceededOrUnsupported(LimitExceeded, Unsupported):
     pass
 
 
@@ -41,12 +41,12 @@ PIPE_BYTES = Limit("piped size", 2 << 30)
 NODES = Limit("nodes", 1_000_000)
 PRIMITIVES = Limit("primitives", 5_000_000)
 # Far beyond any real model, and well within Python's stack.
-NESTING = Limit("nesting", 40, _AlsoInvalid)
+NESTING = Limit("nesting", 40, _LimitExceededOrInvalid)
 # Each unrolled iteration is compiled separately.
-UNROLLING = Limit("unrolling", 1024, _AlsoUnsupported)
+UNROLLING = Limit("unrolling", 1024, _LimitExceededOrUnsupported)
 # A loop's body is translated again when a guess about it proves wrong, and nesting multiplies that.
-RETRIES = Limit("retries", 256, _AlsoUnsupported)
-RANK = Limit("rank", 32, _AlsoInvalid)
+RETRIES = Limit("retries", 256, _LimitExceededOrUnsupported)
+RANK = Limit("rank", 32, _LimitExceededOrInvalid)
 # Also for a view, which takes no memory but does take time. No offset can then overflow.
 ELEMENTS = Limit("elements", 1 << 40)
 # A few bytes can describe a sparse tensor, or a table, of any size.
@@ -57,7 +57,7 @@ FOLDED_ELEMENTS = Limit("one folded constant", 1 << 24)
 FOLDED_BYTES = Limit("folded constants", 1 << 30)
 FOLDING_CREDIT = 64
 # A file states these sizes without holding the bytes.
-STATE_BYTES = Limit("state", 4 << 30, _AlsoUnsupported)
+STATE_BYTES = Limit("state", 4 << 30, _LimitExceededOrUnsupported)
 
 
 def file_bytes(max_model_bytes: int | None) -> Limit:

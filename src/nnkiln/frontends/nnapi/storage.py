@@ -65,7 +65,7 @@ def from_bytes(data: bytes) -> Program:
             raise Unsupported(f"the NNAPI model is stored in version {version}, not {VERSION}")
         text = _take(stream, length)
         # Three lists follow a comma for each operation, and counting is quicker than parsing.
-        limits.NODES.check(text.count(b",[") // 3, "the file has at least {} nodes")
+        limits.NODES.check((text.count(b",[") + 1) // 3, "the file has at least {} nodes")
         header = json.loads(text)
         subgraphs = tuple(_subgraph(entry, stream) for entry in header["subgraphs"])
         program = Program(subgraphs, _typed(header["relaxed"], bool))

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from nnkiln import limits
-from nnkiln.errors import InvalidModel
+from nnkiln.errors import InvalidModel, LimitExceeded
 from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.nnapi import operation_rules, signatures
 from nnkiln.frontends.nnapi.codes import OperandType, OperationType
@@ -25,8 +24,10 @@ def naming(place: str) -> Iterator[None]:
     """Says where a broken rule was met."""
     try:
         yield
+    except LimitExceeded:  # nesting, which would be named once for each level
+        raise
     except InvalidModel as error:
-        raise limits.reworded(error, place) from None
+        raise InvalidModel(f"{place}: {error}") from None
 
 
 def validate(program: Program) -> None:

@@ -38,7 +38,7 @@ class OnnxModel:
         except DecodeError as error:
             if "MaxDepth" in str(error):
                 raise limits.NESTING.refusal(
-                    "graphs are nested deeper than the 31 levels that protobuf reads"
+                    "graphs are nested deeper than protobuf reads, which is about 32 levels"
                 ) from None
             raise InvalidModel(
                 "the file is neither TFLite nor a whole ONNX model; it may be cut short"

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
+from nnkiln import limits
 from nnkiln.dims import MAX_DIM, Size
 from nnkiln.errors import LimitExceeded
 from nnkiln.frontends.onnx.node import OnnxNode
@@ -55,19 +56,22 @@ def static_integer(x: Value) -> int:
     return int(static_array(scalar(x)))
 
 
-def elements(vector: Value) -> list[Value]:
+def elements(vector: Value, *, per_axis: bool = True) -> list[Value]:
     """Each element as a scalar, known while compiling wherever that is possible."""
     length = static_size(vector.type.size)
+    if per_axis and length > 2 * limits.RANK.most:
+        raise limits.RANK.refusal(f"it has {length:,} numbers for the axes of a tensor")
+    limits.NODES.check(length, "it would become {} nodes")
     flat = build.reshape(vector, (length,))
     return [scalar(_element(flat, index)) for index in range(length)]
 
 
-def sizes_in(vector: Value, low: int = 0) -> list[Size]:
+def sizes_in(vector: Value, low: int = 0, *, per_axis: bool = True) -> list[Size]:
     """The elements of an integer tensor as sizes. Those that take the run become dimensions.
 
     Such an element fails the run if it is below `low`.
     """
-    sizes = [_size(element, low) for element in elements(vector)]
+    sizes = [_size(element, low) for element in elements(vector, per_axis=per_axis)]
     if any(isinstance(size, int) and abs(size) > MAX_DIM for size in sizes):
         raise LimitExceeded(f"the sizes {sizes} go beyond {MAX_DIM}")
     return sizes

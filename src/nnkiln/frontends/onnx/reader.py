@@ -14,7 +14,7 @@ from nnkiln.errors import Unsupported
 from nnkiln.frontends.onnx import ops, structure  # noqa: F401  (importing ops fills the registry)
 from nnkiln.frontends.onnx.model import OnnxModel
 from nnkiln.frontends.onnx.ops.features import zipped_labels
-from nnkiln.frontends.onnx.scope import Scope
+from nnkiln.frontends.onnx.scope import Refused, Scope
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
@@ -51,7 +51,7 @@ class OnnxReader:
         graph = self._model.proto.graph
         try:
             results = Scope(self._model, self._model.opsets).call(graph, inputs, self._stored)
-        except Unsupported as error:
+        except Refused as error:
             raise Unsupported(*error.reasons) from None
         tensors = [result for result in results if isinstance(result, Value)]
         if len(tensors) < len(results):

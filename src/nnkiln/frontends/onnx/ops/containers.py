@@ -72,7 +72,7 @@ def split_to_sequence(node: OnnxNode) -> TensorList:
     axis = build.normalise_axis(node.integer("axis", 0), x.rank)
     sizes: list[Size]
     if split is not None and split.rank > 0:
-        sizes = sizes_in(split)
+        sizes = sizes_in(split, per_axis=False)
     else:
         extent, part = static_size(x.shape[axis]), 1 if split is None else static_integer(split)
         require(part > 0, f"cannot split into parts of {part}")

@@ -114,7 +114,13 @@ def split_into(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
 def split(node: OnnxNode) -> list[Value]:
     x, stated, count = node.input(0), node.optional(1), len(node.proto.output)
     axis = build.normalise_axis(node.integer("axis", 0), x.rank)
-    sizes: list[Size] = list(node.integers("split", ())) if stated is None else sizes_in(stated)
+    sizes: list[Size]
+    if stated is None:
+        sizes = list(node.integers("split", ()))
+    else:
+        parts = static_size(stated.type.size)
+        require(parts in (0, count), f"it has {count} outputs for {parts} parts")
+        sizes = sizes_in(stated, per_axis=False)
     require(node.integer("num_outputs", count) == count, f"num_outputs must be {count}")
     if not sizes and node.opset < 18:
         sizes = [x.shape[axis] // count] * count
