@@ -1,14 +1,13 @@
 """Built graphs as models of nnkiln: loading, storing, and what the conformance cases leave out."""
 
 import json
-import random
 import re
 import struct
 
 import numpy as np
 import pytest
 from nnapi.graphs import FLOATS, adder, constant, single
-from support import ROOT, run_unoptimised
+from support import ROOT
 
 import nnkiln
 from nnkiln import InvalidInput, InvalidModel, Unsupported, nnapi
@@ -78,21 +77,11 @@ def test_the_stored_form_is_version_1():
         nnkiln.load(data[:8] + b"\2" + data[9:])
 
 
-def test_a_damaged_file_gives_one_of_our_errors():
-    data, draw = adder().to_bytes(), random.Random(0)
+def test_a_file_of_the_wrong_length_is_damaged():
+    data = adder().to_bytes()
     for length in [*range(8, len(data), 7), len(data) + 1]:
         with pytest.raises(InvalidModel, match="damaged"):
             open_reader((data + b"\0")[:length])
-    places = [i for i, byte in enumerate(data) if chr(byte).isdigit()]
-    for _ in range(500):
-        damaged = bytearray(data)
-        damaged[draw.choice(places)] = draw.choice(b"0123456789-[")
-        try:
-            reader = open_reader(bytes(damaged))
-            inputs = {p.name: np.ones(2, p.dtype) for p in reader.description.inputs}
-            run_unoptimised(bytes(damaged), inputs)
-        except nnkiln.Error:
-            pass
 
 
 def fingerprint(key):

@@ -64,9 +64,12 @@ def _arrays(items):
     ]
 
 
+def feed_of(case, inputs):
+    return dict(zip((v.name for v in case.model.graph.input), _arrays(inputs), strict=True))
+
+
 def check(case, run):
     """Judges `run(model, feed)` as ONNX's own test runner does."""
     for inputs, expected in case.data_sets:
-        feed = dict(zip((v.name for v in case.model.graph.input), _arrays(inputs), strict=True))
-        actual = run(case.model, feed)
+        actual = run(case.model, feed_of(case, inputs))
         Runner.assert_similar_outputs(_arrays(expected), actual, case.rtol, case.atol)

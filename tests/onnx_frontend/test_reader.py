@@ -1,7 +1,5 @@
 """Declarations, external data, and what is said about models that cannot load."""
 
-import contextlib
-
 import numpy as np
 import onnx
 import pytest
@@ -9,10 +7,10 @@ from onnx_frontend.graphs import Fixed, floats, one_node, parse
 from support import run_unoptimised, shared
 
 import nnkiln
-from nnkiln.errors import Error, InvalidModel, Unsupported
+from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.formats import open_reader
 from nnkiln.frontends.network import translate
-from nnkiln.program.signature import Facts, NeedsFacts
+from nnkiln.program.signature import Facts
 
 
 def translated(data, folder=None):
@@ -191,14 +189,3 @@ def test_a_foreign_file_is_invalid(data):
 def test_a_git_lfs_pointer_is_named():
     with pytest.raises(InvalidModel, match="git lfs pull"):
         nnkiln.load(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
-
-
-def test_damaged_bytes_raise_only_our_errors():
-    data = shared("models/odp/mnist-12.onnx").read_bytes()
-    rng = np.random.default_rng(0)
-    for _ in range(500):
-        damaged = bytearray(data)
-        for position in rng.integers(-1200, 1500, 2):  # the weights lie between these ends
-            damaged[position] = rng.integers(256)
-        with contextlib.suppress(Error, NeedsFacts):
-            translated(bytes(damaged))

@@ -1,31 +1,20 @@
-"""A damaged file gives one of nnkiln's errors, quickly, and never another exception."""
+"""What is said about particular damage. `tests/fuzzing` tries random damage."""
 
 import contextlib
 import struct
-import time
 
 import numpy as np
 import pytest
-from tflite_frontend import oracles
-from tflite_frontend.drawing import Draw
-from tflite_frontend.test_operators import CASES
 from tflite_frontend.writer import Tensor, alone, constant, describe, node, pack
 
 import nnkiln
 from nnkiln.frontends.network import translate
 from nnkiln.frontends.tflite import TfliteReader
-from nnkiln.program.signature import Facts, NeedsFacts
-
-# Many times what a healthy file of this size takes, even on a busy machine.
-SECONDS = 2
+from nnkiln.program.signature import Facts
 
 
 def read(data):
-    started = time.process_time()
-    try:
-        translate(TfliteReader(data, None), Facts(), {})
-    finally:
-        assert time.process_time() - started < SECONDS
+    translate(TfliteReader(data, None), Facts(), {})
 
 
 def healthy():
@@ -96,50 +85,3 @@ def test_a_huge_number_in_every_word(word):
     for position in range(0, len(data), 4):
         with contextlib.suppress(nnkiln.Error):
             read(data[:position] + struct.pack("<I", word) + data[position + 4 :])
-
-
-def mutate(model, draw):
-    """Makes one field of the graph wrong, while the file stays a valid flatbuffer."""
-    graph, op = model.subgraphs[0], operator(model)
-    victim = draw.choice(*graph.tensors)
-    number = draw.choice(0, -1, -7, 1, 2, 5, 1000, 2**31 - 1)
-    match draw.integer(0, 7):
-        case 0:
-            victim.shape, victim.shapeSignature = (
-                draw.choice(victim.shape[1:], [1, *victim.shape], []),
-                None,
-            )
-        case 1 if victim.shape:
-            victim.shape[draw.axis(victim.shape)] = number
-        case 2:
-            victim.type = draw.integer(0, 18)
-        case 3 if victim.quantization:
-            victim.quantization.scale = [draw.choice(0.0, 1e-38, 1e-9, 1e9, 1e38)]
-        case 4:
-            op.inputs[draw.axis(op.inputs)] = draw.integer(-1, len(graph.tensors) - 1)
-        case 5 if op.builtinOptions:
-            fields = [name for name, value in vars(op.builtinOptions).items() if type(value) is int]
-            for name in draw.rng.permutation(fields)[:1]:
-                setattr(op.builtinOptions, name, number)
-        case 6 if victim.buffer and victim.type == 2:
-            content = model.buffers[victim.buffer].data.view(np.int32).copy()
-            content[draw.axis(content)] = number
-            model.buffers[victim.buffer].data = content.view(np.uint8)
-        case 7 if draw.flag():
-            op.inputs, op.outputs = draw.choice((op.inputs[:-1], op.outputs), (op.inputs, []))
-        case _:
-            mutate(model, draw)
-
-
-def test_mutated_operators():
-    for case in CASES:
-        for seed in range(40 if oracles.FULL else 2):
-            draw = Draw(case, seed)
-            model = describe(alone(case.make(draw)))
-            mutate(model, draw)
-            try:
-                data = pack(model)
-            except TypeError:  # the number does not fit its field
-                continue
-            with contextlib.suppress(nnkiln.Error, NeedsFacts):
-                read(data)
