@@ -14,8 +14,8 @@ from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.module import Module
 from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.exporting.backend import Backend
-from nnkiln.exporting.elf import Elf, is_little_endian_elf
 from nnkiln.ir.types import f32, i32
+from nnkiln.program.elf import Elf, is_little_endian_elf
 from nnkiln.targets import Target
 
 NAMED = targets.TARGETS | targets.DEVICES

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from nnkiln.compiler.pipeline import plan_network
 from nnkiln.errors import Unsupported
 from nnkiln.exporting import entries, halves, stack, static
+from nnkiln.exporting.amendments import accept_any_float_abi, fill
 from nnkiln.exporting.backend import Backend
-from nnkiln.exporting.elf import Elf
 from nnkiln.exporting.interface import Interface, header, tensor_bytes
 from nnkiln.frontends.network import Network
 from nnkiln.program.abi import ALIGNMENT
+from nnkiln.program.elf import Elf
 
 # Without a cache line to fit, the widest vector is alignment enough.
 COMPACT_ALIGNMENT = 16
@@ -64,8 +65,8 @@ def build(network: Network, backend: Backend, name: str, max_iterations: int) ->
             f"exported code may not call the C library, but on {target.name} this model needs "
             + ", ".join(needed)
         )
-    elf.fill(section, weights.data)
-    elf.accept_any_float_abi()
+    fill(elf, section, weights.data)
+    accept_any_float_abi(elf)
     # Unwinding tables show the frames' sizes, and would only take up room in the library.
     listing = backend.assembly(module.text(interface.symbols, f"{attributes} uwtable"))
     stack_bytes = stack.deepest(listing, target, f"{name}_run")
@@ -74,7 +75,7 @@ def build(network: Network, backend: Backend, name: str, max_iterations: int) ->
         interface=interface,
         header=header(interface, target, stack_bytes),
         object=bytes(elf.content),
-        code_bytes=elf.loaded_bytes() - elf.section(section).size,
+        code_bytes=sum(s.size for s in elf.loaded_sections().values()) - elf.section(section).size,
         weight_bytes=weights.nbytes,
         stack_bytes=stack_bytes,
         imports=imports,

@@ -5,12 +5,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 _X86_64, _AARCH64 = 62, 183
-_SYMBOL_TABLE, _RELOCATIONS = 2, 4
-_ALLOCATED, _WRITABLE = 2, 1
-_FUNCTION = 2
+_RELOCATIONS = 4
 # Each jumps to the address in the 8 bytes that follow it.
 _STUBS = {
     _X86_64: bytes.fromhex("ff2502000000cccc"),  # jmp [rip + 2]
@@ -29,19 +26,6 @@ class Image:
     code: bytes
     functions: dict[str, int]
     imports: dict[str, int]
-
-
-class _Section(NamedTuple):
-    name: int
-    type: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
 
 
 def _field(shift: int, bits: int, value: int) -> int:
@@ -74,48 +58,37 @@ _PATCHES: dict[tuple[int, int], Callable[[int, int], int]] = {
 }
 
 
-def link(elf: bytes) -> Image:
-    (machine,) = struct.unpack_from("<H", elf, 18)
-    table, count = struct.unpack_from("<Q12xH", elf, 40)
-    sections = [
-        _Section(*struct.unpack_from("<IIQQQQIIQQ", elf, table + 64 * i)) for i in range(count)
-    ]
+def link(object_code: bytes) -> Image:
+    from nnkiln.program.elf import Elf  # a warm start links nothing
 
-    def content(section: _Section) -> bytes:
-        return elf[section.offset : section.offset + section.size]
-
+    elf = Elf(object_code)
     code = bytearray()
     starts: dict[int, int] = {}
-    for index, section in enumerate(sections):
-        if section.flags & _ALLOCATED:
-            assert not section.flags & _WRITABLE, "generated code has no globals"
-            code += bytes(-len(code) % max(section.alignment, 1))
-            starts[index] = len(code)
-            code += content(section)
+    for index, section in elf.loaded_sections().items():
+        code += bytes(-len(code) % max(section.alignment, 1))
+        starts[index] = len(code)
+        code += elf.bytes_in(section)
 
     functions: dict[str, int] = {}
     imports: dict[str, int] = {}
     addresses: list[int] = []
-    symbols = next(section for section in sections if section.type == _SYMBOL_TABLE)
-    names = content(sections[symbols.link])
-    for name_at, kind, _, home, value, _ in struct.iter_unpack("<IBBHQQ", content(symbols)):
-        name = names[name_at : names.index(0, name_at)].decode()
-        if name and not home:
+    for symbol in elf.symbols():
+        if symbol.is_import:
             code += bytes(-len(code) % 16)
             addresses.append(len(code))
-            imports[name] = len(code) + 8
-            code += _STUBS[machine] + bytes(8)
+            imports[symbol.name] = len(code) + 8
+            code += _STUBS[elf.machine] + bytes(8)
             continue
-        addresses.append(starts.get(home, 0) + value)
-        if kind & 0xF == _FUNCTION:
-            functions[name] = addresses[-1]
+        addresses.append(starts.get(symbol.home, 0) + symbol.offset)
+        if symbol.is_function:
+            functions[symbol.name] = addresses[-1]
 
-    for section in sections:
+    for section in elf.sections:
         if section.type == _RELOCATIONS and section.info in starts:
-            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content(section)):
-                assert (machine, kind) in _PATCHES, f"unknown relocation {kind}"
+            for offset, kind, number, addend in struct.iter_unpack("<QIIq", elf.bytes_in(section)):
+                assert (elf.machine, kind) in _PATCHES, f"unknown relocation {kind}"
                 place = starts[section.info] + offset
                 (word,) = struct.unpack_from("<I", code, place)
-                patch = _PATCHES[machine, kind](addresses[symbol] + addend, place)
+                patch = _PATCHES[elf.machine, kind](addresses[number] + addend, place)
                 struct.pack_into("<I", code, place, word | patch)
     return Image(bytes(code), functions, imports)
