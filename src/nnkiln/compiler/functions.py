@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -216,9 +217,25 @@ class StepWriter(_Writer, ABC):
         self.bases = dict(zip(("weights", "state", "workspace"), f.parameters[1:4], strict=True))
         self.arguments = f.local(0)
         self.room = 0
+        self._sizes: dict[Size, Value] = {}
 
     def another(self) -> Self:
         return type(self)(self.assembly)
+
+    def size(self, size: Size) -> Value:
+        """Each size and atom is computed once, until a dimension changes or a block ends."""
+        if not isinstance(size, Expr):
+            return super().size(size)
+        if size not in self._sizes:
+            if dims.as_atom(size) or len(size.terms) > STEPS_PER_FUNCTION:
+                self._sizes[size] = super().size(size)
+            else:
+                self._sizes[size] = self.f.value(sum(map(self._term, size.terms)), i64)
+        return self._sizes[size]
+
+    def _term(self, term: tuple[dims.Monomial, int]) -> Index:
+        atoms, factor = term
+        return math.prod(self.size(dims.size_of(atom)) for atom in atoms) * factor
 
     @abstractmethod
     def call_kernel(self, step: Launch) -> None:
@@ -250,6 +267,7 @@ class StepWriter(_Writer, ABC):
 
     def steps(self, steps: Sequence[Step]) -> None:
         self.each(steps, type(self)._step)
+        self._sizes.clear()
 
     def _stop_if_failed(self) -> None:
         status = self.frame[FRAME_STATUS].cast(self.f.word)
@@ -269,10 +287,12 @@ class StepWriter(_Writer, ABC):
                 value = self.first(source).load()
                 self.give_if((value < dim.min) | (value > dim.max), code)
                 self.frame[slot(dim)] = value
+                self._sizes.clear()
             case SetDims(values):
                 for dim, value in [(dim, self.size(size)) for dim, size in values.items()]:
                     self.give_if(value > dim.max, Status.NO_MEMORY)
                     self.frame[slot(dim)] = value
+                self._sizes.clear()
             case Reserve(buffer):
                 self.give_if(self.overflows(buffer.bytes), Status.NO_MEMORY)
                 address = self.reserve(buffer)
@@ -284,6 +304,7 @@ class StepWriter(_Writer, ABC):
                     with f.when(flag):
                         self.steps(arm)
             case Repeat(counter, until, body):
+                self._sizes.clear()
                 with f.forever() as leave_if:
                     count = self.frame[slot(counter)]
                     if isinstance(until, View):
