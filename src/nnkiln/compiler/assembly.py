@@ -19,6 +19,7 @@ from nnkiln.kernels.kernel import Kernel
 from nnkiln.passes.fuse import Group
 from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS, Status
 from nnkiln.program.program import KernelInfo
+from nnkiln.runtime.memory import aligned_zeros
 from nnkiln.targets import Target
 
 
@@ -73,7 +74,7 @@ class Assembly:
         return buffer.place
 
     def weights(self) -> Array:
-        packed = np.zeros(self._weight_bytes, np.uint8)
+        packed = aligned_zeros(self._weight_bytes)  # or loading would copy them all
         for buffer in self._weights:
             content = buffer.content
             assert content is not None

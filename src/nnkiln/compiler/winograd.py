@@ -72,7 +72,7 @@ def use_winograd(
         if x.dtype == i16 and not _is_exact(back, largest):
             continue
         transformed = transform(filters, [axis.weights for axis in axes], 0, f32)
-        if np.abs(transformed).max() < (2**15 if x.dtype == i16 else np.inf):
+        if max(transformed.max(), -transformed.min()) < (2**15 if x.dtype == i16 else np.inf):
             return _rewritten(back, x, transformed.astype(x.dtype, copy=False), bias)
     return None
 
