@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+from nnkiln import limits
 from nnkiln.errors import InvalidInput, Unsupported
 
 MAX_DIM = 2**31 - 1
@@ -47,6 +48,16 @@ class Call:
     left: Size
     right: Size
 
+    def __post_init__(self) -> None:
+        _check_length(self.extent[0])
+        limits.FORMULA_DEPTH.check(self.extent[1], "the formula for a size is nested {} deep")
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """See `Expr.extent`."""
+        sides = [side.extent for side in (self.left, self.right) if isinstance(side, Expr)]
+        return 1 + sum(length for length, _ in sides), 1 + max((d for _, d in sides), default=0)
+
     def __str__(self) -> str:
         return f"{self.function}({self.left}, {self.right})"
 
@@ -71,6 +82,7 @@ class Expr:
             return Expr(tuple((atoms, c * other) for atoms, c in self.terms)) if other else 0
         if len(self.terms) * len(other.terms) > MAX_TERMS:
             raise Unsupported("a tensor has too many sizes that are sums of run-time values")
+        _check_length(self.extent[0] * len(other.terms) + other.extent[0] * len(self.terms))
         return _collect(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms
@@ -114,6 +126,16 @@ class Expr:
             for atoms, factor in reversed(self.terms)
         )
         return " + ".join(products).replace("+ -", "- ")
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """How many names and functions it takes to write this out, and how deep those nest."""
+        parts = [
+            (1, 0) if isinstance(atom, Dim) else atom.extent
+            for atoms, _ in self.terms
+            for atom in atoms
+        ]
+        return sum(length for length, _ in parts), max((depth for _, depth in parts), default=0)
 
     @cached_property
     def dims(self) -> tuple[Dim, ...]:
@@ -283,6 +305,10 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 def estimate(size: Size, typical: int = 1) -> int:
     """The value of `size` when every dimension is as near to `typical` as its bounds allow."""
     return evaluate(size, {d.name: min(max(typical, d.min), d.max) for d in dims_in([size])})
+
+
+def _check_length(length: int) -> None:
+    limits.FORMULA.check(length, "the formula for a size has {} symbols")
 
 
 def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:

@@ -49,10 +49,14 @@ RETRIES = Limit("retries", 256, _LimitExceededOrUnsupported)
 RANK = Limit("rank", 32, _LimitExceededOrInvalid)
 # Also for a view, which takes no memory but does take time. No offset can then overflow.
 ELEMENTS = Limit("elements", 1 << 40)
+# A size that depends on the run is a formula, and a chain of operators can double it at each step.
+FORMULA = Limit("formula length", 500_000)
+FORMULA_DEPTH = Limit("formula depth", 80)
 # A few bytes can describe a sparse tensor, or a table, of any size.
 EXPANDED_ELEMENTS = Limit("expanded constants", 1 << 28)
-# Not a refusal: a larger result is left for the run, unless it is no larger than an operand.
+# Or FOLDING_ROOM times the model's largest constant. Not a refusal: the run computes a larger one.
 FOLDED_ELEMENTS = Limit("one folded constant", 1 << 24)
+FOLDING_ROOM = 8
 # Over and above FOLDING_CREDIT bytes for each byte of the model's own constants.
 FOLDED_BYTES = Limit("folded constants", 1 << 30)
 FOLDING_CREDIT = 64

@@ -164,8 +164,29 @@ def _operator(model, graph, node, draw):
     node.op_type = draw.choice(fitting)
 
 
+def _repeat(model, graph, node, draw):
+    """The node reads its own result, many times over, and every size may be left to the run."""
+    if node not in graph.node or not node.input or not node.output:
+        return
+    first, result = node.input[0], node.output[0]
+    for number in range(draw.choice([1, 2, 3, 6])):
+        copy = graph.node.add()
+        copy.CopyFrom(node)
+        copy.output[:] = [f"{name}.{number}" for name in node.output]
+        node.input[:] = [copy.output[0] if name == first else name for name in node.input]
+        first = f"{result}.{number}"
+    if draw.random() < 0.5:
+        _unknown_sizes(model, graph, node, draw)
+
+
+def _unknown_sizes(model, graph, node, draw):
+    for value in model.graph.input:
+        for axis in value.type.tensor_type.shape.dim:
+            axis.dim_param = draw.choice(["", f"n{axis.dim_value}"])
+
+
 _CHANGES = [
     *[_attribute, _shape, _constant] * 3,
     *[_new_attribute, _wiring, _operator] * 2,
-    *[_type, _ports],
+    *[_type, _ports, _repeat, _unknown_sizes],
 ]

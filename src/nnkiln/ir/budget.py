@@ -12,7 +12,10 @@ from nnkiln.ir.types import Array
 
 
 class Budget:
+    """A folded constant may have `fold_room` elements, since weights are unpacked and joined."""
+
     def __init__(self) -> None:
+        self.fold_room = 0
         self._primitives = 0
         self._folded_bytes = 0
         self._retries = 1
@@ -24,6 +27,7 @@ class Budget:
     def add_constant(self, content: Array) -> None:
         """The model's own weights take several steps to convert, and each step makes a copy."""
         self._folded_bytes -= limits.FOLDING_CREDIT * content.nbytes
+        self.fold_room = max(self.fold_room, limits.FOLDING_ROOM * content.size)
 
     def add_folded(self, content: Array, operands: Sequence[Array]) -> None:
         if not any(np.may_share_memory(content, operand) for operand in operands):

@@ -76,13 +76,13 @@ def run_reference(op: Op, inputs: Sequence[Array], result: TensorType) -> Array:
         return np.asarray(op.reference(*inputs)).astype(result.dtype, copy=False)
 
 
-def fold(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
-    """The result's content, or None if it must wait for the run."""
+def fold(op: Op, inputs: Sequence[Value], result: TensorType, room: int = 0) -> Array | None:
+    """The result's content, or None if it must wait for the run. `room` raises the limit."""
     known = [value.known for value in inputs if value.known is not None]
     size = result.size
     if len(known) < len(inputs) or not isinstance(size, int) or not result.is_static:
         return None
-    if op.defines() or op.dims_used() or _is_too_costly(op, known, size):
+    if op.defines() or op.dims_used() or _is_too_costly(op, known, size, room):
         return None
     try:
         if all(array.dtype != object for array in known):
@@ -92,9 +92,9 @@ def fold(op: Op, inputs: Sequence[Value], result: TensorType) -> Array | None:
         return None  # a bad index is an error only if the run reaches it
 
 
-def _is_too_costly(op: Op, known: Sequence[Array], size: int) -> bool:
+def _is_too_costly(op: Op, known: Sequence[Array], size: int, room: int) -> bool:
     sizes, most = [array.size for array in known], limits.FOLDED_ELEMENTS.most
-    if size > SMALL_ELEMENTS + GROWTH * sum(sizes) or size > max([most, *sizes]):
+    if size > SMALL_ELEMENTS + GROWTH * sum(sizes) or size > max([most, room, *sizes]):
         return True
     if isinstance(op, ops.MatMul):
         return bool(size * known[0].shape[-1] > MULTIPLY_ADDS_PER_ELEMENT * most)
@@ -125,4 +125,11 @@ def _fold_sizes(op: Op, known: Sequence[Array], result: TensorType) -> Array | N
             folded = op.reference(*known)
         case _:
             return None
-    return np.asarray(folded, object)
+    sizes = np.asarray(folded, object)
+    # A formula does not wrap as integers do, so one that overflows for a size of 2 is left to the run.
+    return None if any(_outgrows_int64(size) for size in sizes.flat) else sizes
+
+
+def _outgrows_int64(size: Size) -> bool:
+    terms = size.terms if isinstance(size, dims.Expr) else ()
+    return any(abs(factor) >= 2**63 or len(atoms) >= 63 for atoms, factor in terms)

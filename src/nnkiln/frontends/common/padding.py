@@ -18,7 +18,11 @@ Mode: TypeAlias = Literal["edge", "reflect", "symmetric", "wrap"]
 def same_padding(size: Size, taps: Size, stride: int, dilation: int = 1) -> tuple[Size, Size]:
     """The amounts that give ceil(size / stride) positions. An odd element goes after."""
     reach = (taps - 1) * dilation + 1
-    total = dims.maximum((dims.ceil_div(size, stride) - 1) * stride + reach - size, 0)
+    if reach == 1:
+        return 0, 0
+    total = (dims.ceil_div(size, stride) - 1) * stride + reach - size
+    # A needless maximum would triple the formula for a run-time size at every layer.
+    total = total if dims.at_most(stride, reach) else dims.maximum(total, 0)
     return total // 2, total - total // 2
 
 

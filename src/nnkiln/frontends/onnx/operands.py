@@ -87,13 +87,14 @@ def _size(element: Value, low: int) -> Size:
 
 def _element(vector: Value, index: int) -> Value:
     """Looks through a concatenation, where one unknown part would hide the known ones."""
-    if (joined := vector.produced_by(ops.Concat)) is not None:
+    while (joined := vector.produced_by(ops.Concat)) is not None:
         rest = index
         for part in joined[1]:
             (length,) = part.shape
-            if not isinstance(length, int):
+            if not isinstance(length, int) or rest < length:
                 break
-            if rest < length:
-                return _element(part, rest)
             rest -= length
+        if not isinstance(length, int):
+            break
+        vector, index = part, rest
     return build.slice_axis(vector, 0, index, 1)

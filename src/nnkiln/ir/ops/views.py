@@ -121,6 +121,7 @@ class Windows(IndexMap):
         require(len(ranks) == 1, f"a window of {list(self.window)} does not suit {x}")
         steps = (*self.strides, *self.dilations)
         require(all(step > 0 for step in steps), "strides and dilations must be positive")
+        require(max(steps, default=1) <= dims.MAX_DIM, "strides and dilations must be below 2³¹")
         positions = (
             s // stride + 1 for s, stride in zip(self._slack(x), self.strides, strict=True)
         )

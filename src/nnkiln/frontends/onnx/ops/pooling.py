@@ -29,8 +29,11 @@ def pool_windows(node: OnnxNode, space: Shape) -> tuple[Window, Window]:
         stride, end = window.strides[axis], window.before[axis] + size
         reach = (window.taps[axis] - 1) * window.dilations[axis] + 1
         steps = dims.ceil_div(end + window.after[axis] - reach, stride)
-        steps = dims.minimum(steps, (end - 1) // stride)  # no window starts beyond the input
-        after.append(dims.maximum(steps * stride + reach - end, 0))
+        # Needless extremes would multiply the formula for a run-time size at every layer.
+        if not dims.at_most(window.after[axis] + stride, reach):
+            steps = dims.minimum(steps, (end - 1) // stride)  # no window starts beyond the input
+        amount = steps * stride + reach - end
+        after.append(amount if dims.at_most(stride, reach) else dims.maximum(amount, 0))
     return window, replace(window, after=tuple(after))
 
 

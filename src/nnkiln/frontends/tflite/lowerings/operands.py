@@ -41,12 +41,18 @@ def elements(x: Tensor) -> list[Value]:
 
 
 def _elements(value: Value) -> list[Value]:
-    # Looking through a concatenation keeps the known elements of a vector that is partly data.
-    if value.rank == 1 and (joined := value.produced_by(ops.Concat)):
-        return [element for part in joined[1] for element in _elements(part)]
-    count = static_size(value.type.size)
-    flat = build.reshape(build.cast(value, i64), [count])
-    return [build.reshape(build.slice_axis(flat, 0, i, 1), ()) for i in range(count)]
+    found: list[Value] = []
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        count = static_size(part.type.size)
+        # Looking through a concatenation keeps the known elements of a vector that is partly data.
+        if count and part.rank == 1 and (joined := part.produced_by(ops.Concat)):
+            pending += reversed(joined[1])
+        else:
+            flat = build.reshape(build.cast(part, i64), [count])
+            found += (build.reshape(build.slice_axis(flat, 0, i, 1), ()) for i in range(count))
+    return found
 
 
 def sizes_of(x: Tensor) -> list[Size]:

@@ -1,0 +1,40 @@
+"""Faults that damaged or hostile models once found, each shrunk to its cause."""
+
+import numpy as np
+import pytest
+from onnx_frontend.graphs import fixed, one_node, parse
+
+import nnkiln
+
+ONE = np.ones(1, np.float32)
+
+
+def chain(step, length):
+    return " ".join(step.format(a=f"x{n}", b=f"x{n + 1}") for n in range(length))
+
+
+def test_a_shape_with_two_billion_elements():
+    with pytest.raises(nnkiln.LimitExceeded, match="2,147,483,647 numbers for the axes"):
+        nnkiln.load(parse("g (int64[2147483647] s) => (y) { y = ConstantOfShape (s) }"))
+
+
+def test_a_stride_that_overflows_an_offset():
+    image = fixed([[[1, 2]]], np.float32)
+    with pytest.raises(nnkiln.InvalidModel, match="strides and dilations must be below"):
+        nnkiln.load(one_node("Conv", 18, [image, image], strides=[2**62])[0])
+
+
+def test_a_shape_at_the_end_of_a_long_chain_of_concatenations():
+    nodes = "none = Constant <value = int64[0] {}> () "
+    nodes += chain("{b} = Concat <axis = 0> ({a}, none)", 1100)
+    model = nnkiln.load(parse(f"g (int64[1] x0) => (y) {{ {nodes} y = ConstantOfShape (x1100) }}"))
+    assert model([3]).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("factor", "times"), [("{a}", 40), ("large", 400)])
+def test_arithmetic_on_a_size_wraps_as_int64_does(factor, times):
+    nodes = f"x0 = Size (x)  large = Constant <value_int = {2**40 + 1}> () "
+    nodes += chain(f"{{b}} = Mul ({{a}}, {factor})", times)
+    model = nnkiln.load(parse(f"g (float[n] x) => (x{times}) {{ {nodes} }}"))
+    expected = pow(3, 2**times, 2**64) if factor == "{a}" else 3 * (2**40 + 1) ** times % 2**64
+    assert int(model(np.ones(3, np.float32))) % 2**64 == expected
