@@ -44,6 +44,14 @@ STEPS_PER_FUNCTION = 64
 Item = TypeVar("Item")
 
 
+def _pieces(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """No more than one function may call; each may need splitting again."""
+    length = STEPS_PER_FUNCTION
+    while length * STEPS_PER_FUNCTION < len(items):
+        length *= STEPS_PER_FUNCTION
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
 class _Writer:
     """A function with access to the frame."""
 
@@ -69,9 +77,9 @@ class _Writer:
             for item in items:
                 write(self, item)
             return
-        for start in range(0, len(items), STEPS_PER_FUNCTION):
+        for piece in _pieces(items):
             part = self.another()
-            part.each(items[start : start + STEPS_PER_FUNCTION], write)
+            part.each(piece, write)
             part.f.give(0)
             status = self.f.call(self.assembly.module.share("steps", part.f), *self.f.parameters)
             self.give_if(status.differs(0), status)
@@ -88,9 +96,9 @@ class _Writer:
         if not isinstance(size, Expr) or len(size.terms) <= STEPS_PER_FUNCTION:
             return []
         names = []
-        for start in range(0, len(size.terms), STEPS_PER_FUNCTION):
+        for terms in _pieces(size.terms):
             part = _Writer(self.assembly, 1, frame=0, result=dtype)
-            part.f.give(compute(part, Expr(size.terms[start : start + STEPS_PER_FUNCTION])))
+            part.f.give(compute(part, Expr(tuple(terms))))
             names.append(self.assembly.module.share("sum", part.f))
         return [self.f.call(name, self.frame, result=dtype) for name in names]
 
