@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,8 +101,12 @@ def total(parts: Sequence[Difference]) -> Difference:
     )
 
 
+def worst(differences: Sequence[Difference]) -> Difference:
+    return max(differences, key=lambda each: (bool(each.wrong), each.largest))
+
+
 def compare_runs(
-    actual: Sequence[Sequence[Array]], expected: Sequence[Sequence[Array]], tolerance: float | None
+    actual: Iterable[Sequence[Array]], expected: Iterable[Sequence[Array]], tolerance: float | None
 ) -> list[Difference]:
     """Each run has the same list of tensors. Gives a difference for each of those."""
     by_run = [

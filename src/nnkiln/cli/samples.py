@@ -18,7 +18,7 @@ VARIED_ELEMENTS = 1 << 18
 
 
 class Sampler:
-    """The first sample is plain noise, with every open dimension 1. The others vary both.
+    """Sample 0 is plain noise with open dimensions of 1. Others vary in contrast and in size.
 
     Wide integers and booleans are indices, masks or sizes. One is the value most often valid for
     all, so they are ones unless `limits` gives a bound below which any is valid.
@@ -31,21 +31,23 @@ class Sampler:
         *,
         seed: int = 0,
         limits: Mapping[str, int] | None = None,
-        resizes: bool = False,
     ) -> None:
         self._inputs, self._given, self._limits = inputs, given, limits or {}
-        self._resizes = resizes
         self._generator = np.random.default_rng(seed)
         self.invented = [info for info in inputs if info.name not in given]
         # A dimension that a file has set keeps its size in the other inputs.
         self._sizes: dict[int | str, int] = {}
+        # A batch stays small beside a length that varies too.
+        self._batches = {
+            info.shape[0] for info in inputs if info.shape and str in map(type, info.shape[1:])
+        }
         for info in inputs:
             if info.name in given:
                 self._sizes.update(zip(info.shape or (), given[info.name].shape, strict=False))
             elif info.shape is None:
                 raise InvalidInput(f"input {info.name!r} declares no shape; give a file or --shape")
 
-    def describe(self) -> None:
+    def describe(self, *, resized: bool = False) -> None:
         for info in self.invented:
             if info.name in self._limits:
                 what = f"random values below {self._limits[info.name]}"
@@ -53,14 +55,14 @@ class Sampler:
                 what = "random values" if is_data(info) else "ones"
             shape = self._shape(info, 1)
             is_open = shape != self._shape(info, 2)
-            if is_open and self._resizes:
+            if is_open and resized:
                 note(f"{info.name}: {what}, {info} at several sizes; --shape fixes them")
             else:
                 hint = "; --shape sets other sizes" * is_open
                 note(f"{info.name}: {what}, {info.dtype}{shape}{hint}")
 
-    def draw(self, number: int = 0) -> list[Array]:
-        size = OPEN_SIZES[number % len(OPEN_SIZES)] if self._resizes else 1
+    def draw(self, number: int = 0, *, resized: bool = False) -> list[Array]:
+        size = OPEN_SIZES[number % len(OPEN_SIZES)] if resized else 1
         while size > 2 and any(
             math.prod(self._shape(info, size))
             > max(VARIED_ELEMENTS, math.prod(self._shape(info, 1)))
@@ -73,7 +75,12 @@ class Sampler:
         ]
 
     def _shape(self, info: TensorInfo, size: int) -> list[int]:
-        return [s if isinstance(s, int) else self._sizes.get(s, size) for s in info.shape or ()]
+        return [
+            s
+            if isinstance(s, int)
+            else self._sizes.get(s, min(size, 2) if s in self._batches else size)
+            for s in info.shape or ()
+        ]
 
     def _one(self, info: TensorInfo, size: int, number: int) -> Array:
         shape, generator = self._shape(info, size), self._generator

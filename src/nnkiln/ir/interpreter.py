@@ -27,8 +27,12 @@ def _run(graph: Graph, inputs: Sequence[Array], outer: Bindings) -> list[Array]:
     arrays: dict[Value, Array] = dict(zip(graph.inputs, inputs, strict=True))
     _bind([value.type for value in graph.inputs], inputs, sizes)
     _check(graph, sizes)
+    kept = set(graph.outputs)
     for node in graph.nodes:
         results = _run_node(node, [arrays[value] for value in node.inputs], sizes)
+        for value in set(node.inputs) - kept:
+            if graph.consumers[value][-1] is node:
+                del arrays[value]
         if node.op.defines():
             _bind([value.type for value in node.outputs], results, sizes)
             _check(graph, sizes)

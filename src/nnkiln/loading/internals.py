@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkiln.loading import load
-from nnkiln.loading.options import fixed_values, run_options
+from nnkiln.loading.options import fixed_values
 from nnkiln.loading.recipe import Recipe
 from nnkiln.loading.runtime import default_runtime
 from nnkiln.loading.sources import Source, read_source
@@ -78,9 +77,13 @@ def network_of(model: Model, program: Program) -> Network:
 
 
 class _EditedRecipe(Recipe):
-    def __init__(self, source: object, edit: Callable[[Reader], Reader], **options: Any) -> None:
+    """Takes over a recipe that has compiled nothing and keeps no cache."""
+
+    def __init__(self, recipe: Recipe, edit: Callable[[Reader], Reader]) -> None:
+        vars(self).update(vars(recipe))
         self._edit = edit
-        super().__init__(source, **options)
+        self._reader = self._open_reader()
+        self.description = self._reader.description
 
     def _open_reader(self, data: bytes | None = None) -> Reader:
         return self._edit(super()._open_reader(data))
@@ -90,9 +93,9 @@ def load_edited(
     source: object, options: Mapping[str, Any], edit: Callable[[Reader], Reader]
 ) -> Model:
     """As `load`, with `edit` between the file and the compiler. No cache is used."""
-    chosen = {**(load.__kwdefaults__ or {}), **options, "cache": False}
-    settings = run_options(*map(chosen.pop, ("threads", "denormals", "loop_timeout")))
-    model = default_runtime._adopt(_EditedRecipe(source, edit, **chosen), settings, None)
+    plain = default_runtime.create(source, **{**options, "cache": False})
+    recipe = _EditedRecipe(_recipe_of(plain), edit)
+    model = default_runtime._adopt(recipe, plain._life.parts.options, None)
     model.load()
     return model
 

@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -97,11 +97,14 @@ class Peer:
     def start(self, file: ModelFile, threads: int = 1) -> Bind:
         return self.open(self.imported(), file, threads)
 
-    def run_all(self, file: ModelFile, feeds: Sequence[Mapping[str, Array]]) -> list[list[Array]]:
+    def run_all(
+        self, file: ModelFile, feeds: Iterable[Mapping[str, Array]]
+    ) -> Iterator[list[Array]]:
         """The results of one run after another, from the initial state."""
         with self.blamed():
             bind = self.start(file)
-            return [[as_array(result) for result in bind(feed)()] for feed in feeds]
+            for feed in feeds:
+                yield [as_array(result) for result in bind(feed)()]
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

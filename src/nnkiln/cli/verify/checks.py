@@ -10,7 +10,7 @@ from typing import Any
 import nnkiln
 from nnkiln import targets
 from nnkiln.cli.console import note, print_json, print_table, say
-from nnkiln.cli.differences import Difference, compare_runs, tolerance_for
+from nnkiln.cli.differences import Difference, compare_runs, tolerance_for, worst
 from nnkiln.cli.peers import PeerFailure
 from nnkiln.cli.verify import table
 from nnkiln.cli.verify.locating import Finding, locate
@@ -50,10 +50,10 @@ def configurations(source: str, options: Mapping[str, Any], one_count: bool) -> 
 
 
 def check_outputs(trial: Trial, compiled: Sequence[Compiled], theirs: Side) -> bool:
-    expected = theirs.run(trial.samples)
+    expected = list(theirs.run(trial.samples))
     results, failure = [], None
     for ours in compiled:
-        actual = ours.run(trial.samples)
+        actual = list(ours.run(trial.samples))
         rows = table.effects(trial.model.outputs, actual, expected, trial.tolerance)
         wrong_runs = {run for row in rows for run in row["difference"].wrong_runs}
         results.append((ours, rows, len(wrong_runs)))
@@ -106,7 +106,7 @@ def check_outputs(trial: Trial, compiled: Sequence[Compiled], theirs: Side) -> b
 
 
 def check_layers(trial: Trial, ours: Side, theirs: Side) -> bool:
-    actual, expected = (side.run(trial.samples) for side in (ours, theirs))
+    actual, expected = (list(side.run(trial.samples)) for side in (ours, theirs))
     outputs = table.effects(trial.model.outputs, actual, expected, trial.tolerance)
     layers = table.compare_layers(ours, theirs, trial.reference, trial.samples, trial.tolerance)
     agrees = not any(row["difference"].wrong for row in outputs)
@@ -130,8 +130,8 @@ def _locate(trial: Trial, ours: Side, theirs: Side, sample: int) -> Finding | No
 
 
 def _distances(trial: Trial, actual: Runs, expected: Runs) -> dict[str, list[Difference]]:
-    """A third opinion: the reference sums in float64, so it is nearer the truth than either."""
-    truth = trial.reference.run(trial.samples)
+    """A third opinion: the reference sums in float64, and rounds each result once."""
+    truth = list(trial.reference.run(trial.samples))
     sides = {"nnkiln": actual, "peer": expected}
     return {name: compare_runs(runs, truth, trial.tolerance) for name, runs in sides.items()}
 
@@ -170,5 +170,5 @@ def _samples(count: int) -> str:
 
 
 def _largest(differences: Sequence[Difference]) -> str:
-    worst = max(differences, key=lambda each: (bool(each.wrong), each.largest))
-    return worst.amount if worst.largest else "none"
+    found = worst(differences)
+    return found.amount if found.largest else "none"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 import nnkiln
 from nnkiln import Error, InvalidInput, InvalidModel, TensorInfo, Unsupported
 from nnkiln.cli.console import note
@@ -35,16 +37,19 @@ def draw_samples(
         for info, value in zip(model.inputs, network.graph.inputs, strict=False):
             if info.name not in network.guards and (limit := _limit(info, value, network.graph)):
                 limits[info.name] = limit
-    sampler = Sampler(
-        model.inputs, given, seed=seed, limits=limits, resizes=resizes and not has_state
-    )
-    sampler.describe()
-    samples, refusals = [], []
+    resizes = resizes and not has_state
+    sampler = Sampler(model.inputs, given, seed=seed, limits=limits)
+    sampler.describe(resized=resizes)
+    samples = []
+    refusals: list[Error] = []
     for number in range(count if sampler.invented or has_state else 1):
-        sample = sampler.draw(number)
-        if (refusal := _refusal(model, reference, sample)) is None:
-            samples.append(sample)
-        else:
+        # Some open dimensions can in truth have only one size.
+        for varied in (True, False) if resizes else (False,):
+            sample = sampler.draw(number, resized=varied)
+            if (refusal := _refusal(model, reference, sample)) is None:
+                samples.append(sample)
+                break
+        if refusal is not None:
             refusals.append(refusal)
     if not samples and sampler.invented:
         raise InvalidInput(
@@ -62,7 +67,7 @@ def _refusal(model: nnkiln.Model, reference: Reference, sample: Sequence[Array])
         model(*sample)
     except _REFUSALS as error:
         try:
-            reference.run([sample])
+            next(reference.run([sample]))
         except _REFUSALS:
             return error
         raise Error(
@@ -87,3 +92,8 @@ def _extents(start: Value, graph: Graph) -> Iterator[int]:
                 yield node.op.extent
             elif isinstance(node.op, ops.IndexMap | ops.Cast):
                 pending.append(node.output)
+            elif node.op == ops.Map("equal"):  # a one-hot encoding compares it with 0, 1, 2...
+                known = (value.constant for value in node.inputs if value.constant is not None)
+                classes = next(known, np.zeros(0)).ravel()
+                if classes.size > 1 and np.array_equal(classes, np.arange(classes.size)):
+                    yield classes.size

@@ -8,6 +8,7 @@ off after the node differs, and the model cut off before it agrees.
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +66,7 @@ def locate(
     needed = samples[0 if has_state else sample : sample + 1]
 
     def differences(taps: list[Tap]) -> list[Difference]:
-        actual, expected = (side.run(needed, taps)[-1:] for side in (ours, theirs))
+        actual, expected = (deque(side.run(needed, taps), maxlen=1) for side in (ours, theirs))
         return compare_runs(actual, expected, tolerance)
 
     if has_state:  # it may have gone wrong in an earlier run than the outputs did

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -17,8 +17,8 @@ from nnkiln.loading import internals
 from nnkiln.program.program import Program
 from nnkiln.runtime.arguments import Array
 
-# For one run after another, a list of tensors.
-Runs: TypeAlias = Sequence[Sequence[Array]]
+Tensors: TypeAlias = Sequence[Array]
+Runs: TypeAlias = Sequence[Tensors]
 
 
 class Translation(NamedTuple):
@@ -33,7 +33,7 @@ class Side(Protocol):
 
     def reaches(self, tap: Tap) -> bool: ...
 
-    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Runs:
+    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Iterator[Tensors]:
         """The outputs, or else the `taps`, of each sample in turn, from the initial state."""
 
 
@@ -46,13 +46,14 @@ class Compiled:
     def reaches(self, tap: Tap) -> bool:
         return True
 
-    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Runs:
+    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Iterator[Tensors]:
         if taps is None:
             model = nnkiln.load(self.source, **self.options)
         else:
             model = internals.load_edited(self.source, self.options, partial(Exposing, taps=taps))
-        results = (model(*sample) for sample in samples)
-        return [result if isinstance(result, tuple) else (result,) for result in results]
+        for sample in samples:
+            result = model(*sample)
+            yield result if isinstance(result, tuple) else (result,)
 
 
 class Reference:
@@ -77,8 +78,7 @@ class Reference:
     def reaches(self, tap: Tap) -> bool:
         return True
 
-    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Runs:
-        runs = []
+    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Iterator[Tensors]:
         state: Sequence[Array] | None = None
         for sample in samples:
             _, network, own = self.translation(sample)
@@ -88,9 +88,8 @@ class Reference:
                 wanted = (*(values[tap.key] for tap in taps), *graph.outputs[count:])
                 graph, count = replace(graph, outputs=wanted), len(taps)
             results = interpret(graph, [*sample, *(network.state if state is None else state)])
-            runs.append(results[:count])
+            yield results[:count]
             state = results[count:]
-        return runs
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,8 @@ class Other:
     def reaches(self, tap: Tap) -> bool:
         return tap.handle is not None
 
-    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Runs:
+    def run(self, samples: Runs, taps: Sequence[Tap] | None = None) -> Iterator[Tensors]:
         handles = tuple(tap.handle for tap in taps or ())
         file = replace(ModelFile.behind(self.model, self.signature), exposed=handles)
-        runs = self.peer.run_all(file, [internals.feed_of(self.model, s) for s in samples])
-        return runs if taps is None else [run[len(file.outputs) :] for run in runs]
+        for run in self.peer.run_all(file, (internals.feed_of(self.model, s) for s in samples)):
+            yield run if taps is None else run[len(file.outputs) :]

@@ -85,7 +85,7 @@ def effects(
     outputs: Sequence[TensorInfo], actual: Runs, expected: Runs, tolerance: float | None
 ) -> list[dict[str, Any]]:
     """For each output: how it differs, by how much in real terms, and how often its best class."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     differences = compare_runs(actual, expected, tolerance)
     for place, (info, difference) in enumerate(zip(outputs, differences, strict=True)):
         row = {"name": info.name, "largest_real": None, "rows": 0, "top_class_changes": 0}
@@ -99,6 +99,8 @@ def effects(
         if info.quantization:
             gaps = (np.abs(a.real - b.real).max(initial=0) for a, b in pairs)
             rows[-1]["largest_real"] = float(max(gaps))
+        if not all(result.classes for result, _ in pairs):
+            continue
         best = [both for a, b in pairs for both in zip(a.top(1), b.top(1), strict=True)]
         rows[-1]["rows"] = len(best)
         rows[-1]["top_class_changes"] = sum(a[0]["class"] != b[0]["class"] for a, b in best)
