@@ -1,7 +1,7 @@
 """What it costs to call a model in each mode, beside ONNX Runtime in the same process.
 
-The model is y = 3x + 4, so the time is all overhead. Contestants take many short turns; each times
-several groups of calls, and the figure is the median group. Run it on an idle machine.
+The model is y = 3x + 4, so the time is all overhead. Contestants take many short turns, by the
+method of race.py, but are timed in groups of calls. Run it on an idle machine.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import statistics
 import threading
 import time
 import timeit
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -17,14 +18,14 @@ from models import SHARED, TINY
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.cli import timing
+from nnkiln.cli.peers import PEERS, ModelFile
+from nnkiln.cli.peers.sessions import onnxruntime_session
 
 LINEAR = SHARED / "odp/simple_linear.onnx"
 X = np.array([5], np.int32)
 INPUTS = {"x": X}
-GROUPS_PER_TURN = 200
-CALLS_PER_GROUP = 10
-# Long enough for the last contestant's threads to stop spinning.
-SETTLE_SECONDS = 0.25
+CALLS_PER_GROUP = 100
 BATCH = 100
 
 
@@ -33,23 +34,18 @@ def check(y):
 
 
 def open_session(threads):
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(LINEAR, options, providers=["CPUExecutionProvider"])
+    file = ModelFile(LINEAR.read_bytes())
+    return onnxruntime_session(PEERS["onnxruntime"].imported(), file, threads)
 
 
-def race(turns, *contestants, settle=0):
+def race(turns, *contestants, threaded=False):
     """Microseconds a call, for each pair of a statement and the names that it uses."""
-    timers = [timeit.Timer(statement, globals=names) for statement, names in contestants]
-    times = [[] for _ in timers]
-    for _ in range(turns):
-        for timer, groups in zip(timers, times, strict=True):
-            time.sleep(settle)
-            groups += timer.repeat(GROUPS_PER_TURN, CALLS_PER_GROUP)
-    return [statistics.median(groups) / CALLS_PER_GROUP * 1e6 for groups in times]
+    groups = {
+        statement: partial(timeit.Timer(statement, globals=names).timeit, CALLS_PER_GROUP)
+        for statement, names in contestants
+    }
+    seconds = timing.race(groups, turns, threaded=threaded)
+    return [group / CALLS_PER_GROUP * 1e6 for group in seconds.values()]
 
 
 def plain_calls(model, turns):
@@ -90,7 +86,7 @@ def asynchronous_calls(model, turns):
         turns,
         ("model.submit(inputs).result()", names),
         ("session.run_async(['y'], inputs, callback, None); finished.acquire()", names),
-        settle=SETTLE_SECONDS,
+        threaded=True,
     )
     check(model.submit(INPUTS).result()["y"]), check(answers[0][0])
     return [("`submit`, then `result`", ours, "`run_async`", theirs)]

@@ -1,17 +1,16 @@
 """This machine's ceilings, how near large float layers come, and how time grows with the batch."""
 
 import argparse
-import statistics
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from models import CASES
 from onnx import TensorProto, helper, numpy_helper
-from race import turn
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.cli.timing import race
 from nnkiln.loading import internals
 from nnkiln.loading.ceilings import Ceilings
 
@@ -56,7 +55,7 @@ def show_layers(target, peak):
         model = nnkiln.load(source, target=target, cache=False)
         x = random.standard_normal(input_shape, np.float32)
         y = model(x)
-        seconds = statistics.median(turn(partial(model, x, out=y)) for _ in range(TURNS))
+        seconds = race({"layer": partial(model, x, out=y)}, TURNS)["layer"]
         rate = y.size // y.shape[-1] * weights.size / seconds
         kernels = [kernel.name for kernel in internals.only_program(model).kernels]
         notes = [", stride 2"] * ("strides" in attributes) + [", Winograd"] * (
@@ -73,11 +72,9 @@ def show_batches(target):
             continue
         model = nnkiln.load(case.path, target=target, cache=False)
         if isinstance(model.inputs[0].shape[0], str):
-            calls = [
-                partial(model, *replace(case, batch=n).inputs(model).values()) for n in (1, 10)
-            ]
-            ratio = statistics.median(turn(calls[1]) / turn(calls[0]) for _ in range(TURNS))
-            print(f"| {case.name} | {ratio:.1f}x |", flush=True)
+            batches = {n: replace(case, batch=n).inputs(model).values() for n in (1, 10)}
+            seconds = race({n: partial(model, *arrays) for n, arrays in batches.items()}, TURNS)
+            print(f"| {case.name} | {seconds[10] / seconds[1]:.1f}x |", flush=True)
 
 
 def main():

@@ -12,72 +12,50 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from chart import bar_chart
 from models import CASES, SHARED
-from peers import PEERS, versions
 
 import nnkiln
 from nnkiln import targets
-from nnkiln.cli.bench import profile_kernels
+from nnkiln.cli import peers, timing
+from nnkiln.cli.bench.profile import profile_kernels
+from nnkiln.cli.bench.racing import enter
 from nnkiln.loading import internals
 
-TURN_SECONDS = 0.02
-# Long enough for the last runtime's threads to stop spinning.
-SETTLE_SECONDS = 0.25
+PEERS = [peers.PEERS[name] for name in ("onnxruntime", "litert", "openvino")]
 PROFILED_RUNS = 1
-FLOAT_TOLERANCE = 1e-4
 # The peers' fast int8 kernels round differently from the reference kernels that nnkiln equals, so
 # this only shows that the same network ran. The tests hold the exact answers.
 QUANTISED_TOLERANCE = 0.25
 
 
-def turn(run):
-    run()
-    times = []
-    end = time.perf_counter() + TURN_SECONDS
-    while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def difference(ours, theirs):
-    """The largest error, as a share of a float output's largest value or an 8-bit one's range."""
-    worst = 0.0
-    for a, b in zip(ours, theirs, strict=True):
-        scale = 255 if a.dtype.itemsize == 1 else max(np.abs(a).max(), 1e-30)
-        worst = max(worst, np.abs(a.astype(float) - np.reshape(b, a.shape)).max() / scale)
-    return worst
+def is_same_network(case, difference):
+    """A quantised one may be off by a share of its largest float, or of an 8-bit range."""
+    if not case.quantised:
+        return not difference.wrong
+    return difference.largest / (1 if difference.is_float else 255) <= QUANTISED_TOLERANCE
 
 
 def race(case, options):
     start = time.perf_counter()
     model = nnkiln.load(case.path, threads=options.threads, target=options.target, cache=False)
     inputs = case.inputs(model)
-    ours = list(model.run(inputs).values())
+    model.run(inputs)
     compile_seconds = time.perf_counter() - start
     arrays = list(inputs.values())
     runners, notes = {"nnkiln": lambda: model(*arrays)}, []
-    for name, _, formats, start_peer in PEERS:
-        if case.path.suffix not in formats:
+    for peer in PEERS:
+        if model.info.format not in peer.formats:
             continue
         try:
-            run = start_peer(case.path, inputs, options.threads)
-            error = difference(ours, run())
-        except RuntimeError:
-            notes.append(f"{name} cannot run it")
+            entrant = enter(peer, model, arrays, options.threads)
+        except peers.PeerFailure:
+            notes.append(f"{peer.title} cannot run it")
             continue
-        runners[name] = run
-        if error > (QUANTISED_TOLERANCE if case.quantised else FLOAT_TOLERANCE):
-            notes.append(f"{name} differs by {error:.1e}")
-    turns = {name: [] for name in runners}
-    for _ in range(options.turns):
-        for name, run in runners.items():
-            time.sleep(SETTLE_SECONDS if options.threads > 1 else 0)
-            turns[name].append(turn(run))
-    seconds = {name: statistics.median(times) for name, times in turns.items()}
+        runners[peer.title] = entrant.run
+        if not is_same_network(case, entrant.difference):
+            notes.append(f"{peer.title} differs by {entrant.difference.amount}")
+    seconds = timing.race(runners, options.turns, threaded=options.threads > 1)
     best_peer = min(value for name, value in seconds.items() if name != "nnkiln")
     call, executable = runners["nnkiln"], internals.executable_for(model, arrays)
     kernels = profile_kernels(executable, call, arrays, PROFILED_RUNS, options.threads)
@@ -94,7 +72,7 @@ def race(case, options):
 
 def row(result):
     seconds = result["seconds"]
-    names = ["nnkiln", *(name for name, *_ in PEERS)]
+    names = ["nnkiln", *(peer.title for peer in PEERS)]
     times = [f"{seconds[name] * 1e6:,.1f}" if name in seconds else "" for name in names]
     figures = [
         f"{result['speedup']:.2f}x",
@@ -123,9 +101,9 @@ def main():
 
     cpu = targets.host_facts().get("model name", "unknown CPU")
     target = targets.find_runnable(options.target).name
-    peers = ", ".join(f"{name} {version}" for name, version in versions().items())
-    print(f"{cpu}, target {target}, {options.threads} thread(s); {peers}. Microseconds a call.\n")
-    names = " | ".join(["nnkiln", *versions()])
+    labels = ", ".join(peer.label for peer in PEERS)
+    print(f"{cpu}, target {target}, {options.threads} thread(s); {labels}. Microseconds a call.\n")
+    names = " | ".join(["nnkiln", *(peer.title for peer in PEERS)])
     print(f"| Model | {names} | Speed-up | Of ceiling | Compile, s | Notes |")
     print("|---|" + "--:|" * (len(PEERS) + 4) + "---|")
     warm_up_imports()

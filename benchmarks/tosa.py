@@ -5,16 +5,16 @@ mapped, so that it pays for no copy; nnkiln takes and returns NumPy arrays.
 """
 
 import argparse
-import statistics
 import sys
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-from race import FLOAT_TOLERANCE, difference, turn
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.cli.differences import compare
+from nnkiln.cli.timing import race
 
 MODEL = Path(__file__).resolve().parents[2] / "shared/models/tosa/conv1x1_tosa.mlir"
 IREE_FLAGS = [
@@ -53,12 +53,6 @@ def random_input(info, random):
     return random.integers(-128, 128, info.shape).astype(info.dtype)
 
 
-def agree(ours, theirs):
-    if ours.dtype.kind == "f":
-        return difference([ours], [theirs]) <= FLOAT_TOLERANCE
-    return np.array_equal(ours, theirs)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", type=Path, default=MODEL, help="MLIR text, with `main`")
@@ -70,9 +64,9 @@ def main():
     inputs = {info.name: random_input(info, random) for info in model.inputs}
     arrays = list(inputs.values())
     run_iree, theirs = start_iree(options.model, arrays)
-    same = all(agree(a, b) for a, b in zip(model.run(inputs).values(), theirs, strict=True))
-    turns = [(turn(lambda: model(*arrays)), turn(run_iree)) for _ in range(options.turns)]
-    ours, iree = (statistics.median(times) for times in zip(*turns, strict=True))
+    pairs = zip(theirs, model.run(inputs).values(), strict=True)
+    same = not any(compare(a, b, None).wrong for a, b in pairs)
+    ours, iree = race({"ours": lambda: model(*arrays), "iree": run_iree}, options.turns).values()
 
     cpu = targets.host_facts().get("model name", "unknown CPU")
     print(
