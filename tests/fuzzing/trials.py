@@ -50,6 +50,8 @@ def attempt(reader, seed, data):
             else:
                 return _load_and_run(seed, data)
         except nnkiln.Error as error:
+            if "inconsistent operands" in str(error):  # a front end's last resort hides a fault
+                raise error.__cause__ from None
             return next(k.__name__ for k in type(error).__mro__ if k.__name__ in nnkiln.__all__)
     raise AssertionError("damage behind a checksum was accepted")
 

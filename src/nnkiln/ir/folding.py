@@ -126,7 +126,7 @@ def _fold_sizes(op: Op, known: Sequence[Array], result: TensorType) -> Array | N
         case _:
             return None
     sizes = np.asarray(folded, object)
-    # A formula does not wrap as integers do, so one that overflows for a size of 2 is left to the run.
+    # Formulas do not wrap as integers do, so one that overflows for a size of 2 is left to the run.
     return None if any(_outgrows_int64(size) for size in sizes.flat) else sizes
 
 
