@@ -114,3 +114,66 @@ def test_what_was_done_is_said(table, capsys):
     table("Title\nid;a;b;c\n1;0,5;2;3")
     said = capsys.readouterr().err
     assert all(part in said for part in ("lines 1, 2", "left out column 1", "a, b, c", "decimal"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,c,species,Remarks\n1.5,-2,3,cat,checked\n4,0.25,6000,dog,checked\n",
+        "a,b,c,species\n1.5,-2,3,cat\n4,0.25,6000,",
+        "a,b,c,label\n1.5,-2,3,\n4,0.25,6000,",
+        "id,a,b,c,notes\n,1.5,-2,3,\n,4,0.25,6000,",
+        "label,x1,x2,x3\n(-),(kg),(m),(s)\n7,1.5,-2,3\n1,4,0.25,6000",
+        "label,x1,x2,x3\n,kg,kg,kg\n7,1.5,-2,3\n1,4,0.25,6000",
+        "Year,2024,,\ncat,1.5,-2,3\ndog,4,0.25,6000\nEnd of report,,,",
+    ],
+)
+def test_spare_columns_and_rows_of_units(table, text):
+    assert table(text) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "text, shape, message",
+    [
+        ("cat,1,2,\ndog,4,5,6", ROWS, "line 1, column 4 is empty"),
+        ("name,a,b,c\ncat,1,2\ndog,4,5,6", ROWS, "line 2, column 4 is empty"),
+        ("cat,1\ndog,\nowl,2", ("batch", 1), "line 2, column 2 is empty"),
+        ("label,a,b,c\n7,1,2,\n8,4,5,", ROWS, "line 2, column 4 is empty"),
+        ("a,b,c,label\n,1,2,7\n,4,5,8", ROWS, "line 2, column 1 is empty"),
+        ("digit,a,b,c\n7,1,2,", ROWS, "one more than the model takes"),
+        ("label,a,b\n7,1,2", ROWS, "'label' would count as a feature"),
+        ("7,1,2,", ROWS, "line 1 ends in an empty cell"),
+        ("4,0,0,5,9,0,", (1, 2, 3), "line 1 ends in an empty cell"),
+    ],
+)
+def test_a_label_never_fills_in_for_an_empty_cell(table, text, shape, message):
+    with pytest.raises(InvalidInput, match=message):
+        table(text, shape)
+
+
+def test_a_last_separator_can_be_harmless(table):
+    assert table("7,1,2,", columns=("file",)) == [[7, 1, 2]]
+    assert table("0,0,5,9,0,0,", (1, 2, 3)) == [[[0, 0, 5], [9, 0, 0]]]
+
+
+@pytest.mark.parametrize("header", ["x10,x1,x2", "p_1_0,p_0_0,p_0_1"])
+def test_numbered_headings_out_of_order_need_a_flag(table, header):
+    with pytest.raises(InvalidInput, match="--columns numbered"):
+        table(f"{header}\n3,1,2")
+    assert table(f"{header}\n3,1,2", columns=("numbered",)) == [[1, 2, 3]]
+    assert table(f"{header}\n3,1,2", columns=("file",)) == [[3, 1, 2]]
+
+
+def test_named_columns_come_in_the_order_given(table):
+    text, names = "Depth,kind,width,height\n3,cat,1,2", ("width", "height", "depth")
+    assert table(text, columns=names) == [[1, 2, 3]]
+    with pytest.raises(InvalidInput, match="--columns depth is no heading"):
+        table(text.replace("Depth", "mass"), columns=names)
+    with pytest.raises(InvalidInput, match="columns 2 and 3 are both headed 'width'"):
+        table(text.replace("kind", "width"), columns=names)
+
+
+def test_headings_that_name_the_inputs_may_come_in_any_order(cli, onnx_file, tmp_path):
+    model = onnx_file("(float[n, 1] a, float[n, 1] b) => (float[n, 1] y) { y = Sub(a, b) }")
+    (tmp_path / "t.csv").write_text("B,name,a\n1,cat,5\n2,dog,9")
+    assert cli.json("run", model, tmp_path / "t.csv")["outputs"]["y"]["values"] == [[4], [7]]

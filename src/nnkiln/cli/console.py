@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import click
 from rich.console import Console
@@ -22,12 +24,29 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    click.echo(printable(text))
+    click.echo(printable(text), sys.stdout)
 
 
 def note(text: str) -> None:
     """For remarks beside the result, which must stay out of a pipe."""
-    click.echo(printable(text), err=True)
+    click.echo(printable(text), sys.stderr)
+
+
+@contextmanager
+def progress_bar(total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Gives the function that advances it. Only a terminal shows it, under `say` and `note`."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+
+    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+    console, shares_screen = Console(stderr=True), sys.stdout.isatty()
+    with progress.Progress(
+        unit, *columns, console=console, transient=True, redirect_stdout=shares_screen
+    ) as bar:
+        task = bar.add_task(unit, total=total)
+        yield lambda count: bar.advance(task, count)
 
 
 def print_json(content: object) -> None:

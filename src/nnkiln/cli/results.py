@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,11 +21,15 @@ _SHOWN_ROWS = 20
 
 @dataclass(frozen=True)
 class Result:
-    """One output. `labels` name its classes, if it has as many."""
+    """One output. `labels` name its classes, if it has as many.
+
+    With `has_rows` the first axis is known to count samples, even if it is the only one.
+    """
 
     info: TensorInfo
     array: Array
     labels: Sequence[str] = ()
+    has_rows: bool = False
 
     @cached_property
     def real(self) -> Array:
@@ -34,7 +38,7 @@ class Result:
     @property
     def classes(self) -> int:
         """The length of a row, if this can be one row of scores for each sample; else 0."""
-        shape = self.array.shape[1:] if self.array.ndim > 1 else self.array.shape
+        shape = self.array.shape[1:] if self.has_rows or self.array.ndim > 1 else self.array.shape
         sizes = [size for size in shape if size != 1]
         scores = self.real.dtype.kind == "f" or self.array.dtype.itemsize == 1
         return sizes[0] if scores and self.array.dtype != bool and len(sizes) == 1 else 0
@@ -71,40 +75,79 @@ class Result:
             content["top"] = top
         return content
 
-    def show(self, count: int) -> None:
+    def rows(self, start: int, stop: int) -> Result:
+        return replace(self, array=self.array[start:stop])
+
+    def headline(self, shape: Sequence[int]) -> str:
         quantization = self.info.quantization
         detail = "" if quantization is None else f", {describe(quantization)}"
-        say(f"{self.info.name}: {self.array.dtype}{list(self.array.shape)}{detail}")
-        top = self.top(count)
-        if not top or len(self.labels) != self.classes:
-            say(f"  {self._summary()}")
+        return f"{self.info.name}: {self.array.dtype}{list(shape)}{detail}"
+
+    def show(self, count: int) -> None:
+        digest = Digest(count)
+        digest.add(self)
+        digest.show()
+
+
+class Digest:
+    """What is printed of one output, gathered batch by batch in a fixed amount of memory."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._first: Result | None = None
+        self._length = self._size = self._finite = self._scored = 0
+        self._values: list[Any] = []
+        self._extremes: list[Any] = []
+        self._sum = 0.0
+        self._top: list[list[dict[str, Any]]] = []
+
+    def add(self, result: Result) -> None:
+        self._first = self._first or result
+        real = result.real
+        self._length += len(real) if real.ndim else 0
+        self._size += real.size
+        self._values += real.ravel()[: _SHOWN_VALUES - len(self._values)].tolist()
+        if (finite := real[np.isfinite(real)]).size:
+            extremes = [*self._extremes, finite.min().item(), finite.max().item()]
+            self._extremes = [min(extremes), max(extremes)]
+            self._sum += finite.sum(dtype=np.float64)
+            self._finite += finite.size
+        if result.classes:
+            self._scored += real.size // result.classes
+            head = result.rows(0, _SHOWN_ROWS - len(self._top)) if real.ndim > 1 else result
+            self._top += head.top(self._count)
+
+    def show(self) -> None:
+        first, top = self._first, self._top
+        assert first is not None
+        say(first.headline((self._length, *first.array.shape[1:])[: first.array.ndim]))
+        if not top or len(first.labels) != first.classes:
+            say(f"  {self.summary()}")
         if len(top) == 1:
             _print_entries(top[0])
         elif top:
-            _print_entries([{"row": i, **row[0]} for i, row in enumerate(top[:_SHOWN_ROWS])])
-            if len(top) > _SHOWN_ROWS:
-                say(f"and {len(top) - _SHOWN_ROWS} more rows; --json and -o give them all")
+            _print_entries([{"row": i, **row[0]} for i, row in enumerate(top)])
+            if self._scored > len(top):
+                say(f"and {self._scored - len(top)} more rows; --json and -o give them all")
 
-    def _summary(self) -> str:
-        if self.array.size <= _SHOWN_VALUES:
-            return f"[{', '.join(map(_brief, self.real.ravel().tolist()))}]"
-        finite = self.real[np.isfinite(self.real)]
+    def summary(self) -> str:
+        if self._size <= _SHOWN_VALUES:
+            return f"[{', '.join(map(brief, self._values))}]"
         parts = []
-        if finite.size:
-            mean = finite.mean(dtype=np.float64)
-            parts += [f"min {_brief(finite.min().item())}", f"mean {_brief(mean)}"]
-            parts += [f"max {_brief(finite.max().item())}"]
-        if finite.size < self.array.size:
-            parts += [f"{self.array.size - finite.size} NaN or infinite"]
+        if self._finite:
+            least, most = map(brief, self._extremes)
+            parts += [f"min {least}", f"mean {brief(self._sum / self._finite)}", f"max {most}"]
+        if self._finite < self._size:
+            parts += [f"{self._size - self._finite} NaN or infinite"]
         return ", ".join(parts)
 
 
 def _print_entries(entries: list[dict[str, Any]]) -> None:
     headings = [key if key == "label" else f">{key}" for key in entries[0]]
-    print_table(headings, (list(map(_brief, entry.values())) for entry in entries))
+    print_table(headings, (list(map(brief, entry.values())) for entry in entries))
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 

@@ -1,23 +1,28 @@
-"""`nnkiln run`: one run of a model on files."""
+"""`nnkiln run`: a model on files, in one run or in batches."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 import nnkiln
-from nnkiln.cli import saving
-from nnkiln.cli.console import json_option, note, print_json
-from nnkiln.cli.inputs import read_inputs
+from nnkiln.cli import saving, sinks
+from nnkiln.cli.batches import Batches, Scored
+from nnkiln.cli.console import json_option, note, print_json, progress_bar
 from nnkiln.cli.inputs.files import File
 from nnkiln.cli.inputs.hints import Hints, hint_flags
 from nnkiln.cli.inputs.labels import read_labels
+from nnkiln.cli.inputs.samples import Failure, Files, find_samples
 from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.cli.results import Result, finite_only
 from nnkiln.loading import internals
+from nnkiln.runtime.arguments import Array
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -25,48 +30,145 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.command()
 @click.argument("source", metavar="MODEL")
 @click.argument("files", nargs=-1, metavar="[NAME=]FILE...")
-@click.option("-o", "--output", type=_FILE, help="Write one array for each output: .npz or .npy.")
+@click.option(
+    "-o",
+    "--output",
+    "paths",
+    type=_FILE,
+    multiple=True,
+    help="Write an array for each output (.npz, .npy) or a line for each row (.csv, .jsonl).",
+)
 @click.option("--labels", type=_FILE, help="The classes' names, one a line.")
 @click.option(
     "--top", type=click.IntRange(min=0), default=5, metavar="N", help="Show the best N classes."
 )
+@click.option(
+    "--batch-size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Score N rows at a time.  [default: a few megabytes]",
+)
+@click.option("--keep-state", is_flag=True, help="Carry the model's variables from row to row.")
 @json_option
 @hint_flags
 @load_and_cache_flags
 def run(
     source: str,
     files: tuple[str, ...],
-    output: Path | None,
+    paths: tuple[Path, ...],
     labels: Path | None,
     top: int,
+    batch_size: int | None,
+    keep_state: bool,
     as_json: bool,
     hints: Hints,
     options: dict[str, Any],
 ) -> None:
-    """Run a model on arrays, CSV, JSON or images.
+    """Run a model on arrays, CSV, JSON, images or a folder of images.
 
     Each file is fitted to its input; what was done to it is said on standard error.
     """
     model = nnkiln.load(source, **options)
-    if output is not None:
-        saving.check_destination(output, len(model.outputs))
-    feed = read_inputs(files, model.inputs, hints)
-    if missing := [f"{info.name}=FILE ({info})" for info in model.inputs if info.name not in feed]:
-        raise nnkiln.InvalidInput(f"the model also needs {', '.join(missing)}")
-    outputs = model.run(feed)
-    own_labels = internals.zipmap_keys(model)
-    results = [
-        Result(info, outputs[info.name], [str(key) for key in own_labels.get(info.name, ())])
-        for info in model.outputs
-    ]
-    if labels is not None:
-        names = read_labels(File(labels, hints), {result.classes for result in results} - {0})
-        results = [replace(result, labels=names) for result in results]
-    if output is not None:
-        saving.save(output, outputs)
-        note(f"wrote {output}")
-    if as_json:
-        print_json({"outputs": {r.info.name: finite_only(r.as_json(top)) for r in results}})
+    for path in paths:
+        saving.check_destination(path, len(model.outputs))
+    report = _Report(model, paths, File(labels, hints) if labels else None, top, as_json)
+    batches = Batches(model, batch_size, keep_state)
+    try:
+        samples = find_samples(files, model, hints)
+        if isinstance(samples, Files):
+            report.many(batches.of_files(samples), samples.total, "files")
+        elif (scored := batches.of_arrays(samples, bool(report.tables))) is not None:
+            report.many(scored, samples.total, "rows")
+        else:
+            report.one(model.run(samples.whole()))
+    except MemoryError:
+        raise nnkiln.LimitExceeded(
+            "there is not enough memory; a .npy file with --batch-size needs the least"
+        ) from None
+
+
+@dataclass
+class _Report:
+    """Prints and saves what the flags ask for."""
+
+    model: nnkiln.Model
+    paths: Sequence[Path]
+    labels_file: File | None
+    top: int
+    as_json: bool
+    _labels: dict[str, list[str]] | None = None
+
+    @property
+    def tables(self) -> list[Path]:
+        return [path for path in self.paths if path.suffix.lower() in saving.TABLES]
+
+    def one(self, outputs: Mapping[str, Array]) -> None:
+        results = self._results(outputs, has_rows=False)
+        for path in self.paths:
+            saving.save(path, outputs)
+            note(f"wrote {path}")
+        if self.as_json:
+            content = {r.info.name: finite_only(r.as_json(self.top)) for r in results}
+            print_json({"outputs": content})
+            return
+        for result in results:
+            result.show(self.top)
+
+    def many(self, items: Iterator[Scored | Failure], total: int, unit: str) -> None:
+        arrays = [path for path in self.paths if path not in self.tables]
+        failures = []
+        with ExitStack() as stack:
+            for path in arrays:  # a long job should not find out at its end
+                stack.enter_context(saving.scratch_file(path))
+            tables = {path: sinks.Table(stack, path, self.top) for path in self.tables}
+            stacks, text = sinks.Stacks(stack, next(iter(arrays), None)), sinks.Text(self.top)
+            takers: list[sinks.Sink] = [*tables.values()]
+            takers += [stacks] if arrays or self.as_json else []
+            takers += [] if self.as_json or (self.paths and unit == "files") else [text]
+            with progress_bar(total, unit) as advance:
+                for item in items:
+                    if isinstance(item, Failure):
+                        failures.append(item)
+                        note(f"Failed: {item.file.path}: {item.cause}")
+                        advance(1)
+                    else:
+                        self._pass_on(item, takers)
+                        advance(1 if item.file else len(next(iter(item.outputs.values()))))
+            if len(failures) == total:
+                raise nnkiln.InvalidInput(f"none of the {total} file(s) could be scored")
+            for path in self.paths:
+                (tables[path] if path in tables else stacks).save(path)
+                note(f"wrote {path}")
+            if self.as_json:
+                stacks.print_json(self.top, failures)
+            else:
+                text.show()
+        if failures:
+            raise nnkiln.InvalidInput(
+                f"{len(failures)} of {total} files could not be scored; the results leave them out"
+            )
+
+    def _pass_on(self, scored: Scored, takers: Sequence[sinks.Sink]) -> None:
+        for outputs in _regular(scored.outputs):
+            results = self._results(outputs, has_rows=True)
+            for taker in takers:
+                taker.add(results, str(scored.file.path) if scored.file else None)
+
+    def _results(self, outputs: Mapping[str, Array], has_rows: bool) -> list[Result]:
+        results = [Result(info, outputs[info.name], (), has_rows) for info in self.model.outputs]
+        if self._labels is None:
+            keys = internals.zipmap_keys(self.model)
+            self._labels = {name: list(map(str, keys.get(name, ()))) for name in outputs}
+            if self.labels_file is not None:
+                names = read_labels(self.labels_file, {each.classes for each in results} - {0})
+                self._labels = dict.fromkeys(outputs, names)
+        return [replace(result, labels=self._labels[result.info.name]) for result in results]
+
+
+def _regular(outputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+    """The batch, or else its rows one by one if their shapes differ."""
+    if all(array.dtype != object for array in outputs.values()):
+        yield outputs
         return
-    for result in results:
-        result.show(top)
+    for row in zip(*outputs.values(), strict=True):
+        yield {name: np.asarray(value)[None] for name, value in zip(outputs, row, strict=True)}

@@ -72,7 +72,7 @@ def _regular_parts(columns: list[Array]) -> list[list[Any]]:
 
 def _outline(row: Any) -> tuple[int, ...]:
     if isinstance(row, np.ndarray) and row.dtype != object:
-        return row.shape
+        return tuple(row.shape)
     if isinstance(row, list | tuple | np.ndarray):
         return (len(row), *(_outline(row[0]) if len(row) else ()))
     return ()

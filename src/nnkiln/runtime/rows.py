@@ -12,7 +12,7 @@ from nnkiln.program.program import Program
 from nnkiln.program.signature import Port
 from nnkiln.runtime.buffers import Array
 from nnkiln.runtime.burst import Burst
-from nnkiln.runtime.variants import Variants
+from nnkiln.runtime.variants import Variant, Variants
 
 
 class Scorer:
@@ -46,6 +46,18 @@ class Scorer:
         """The fewest such rows that make a run without padding."""
         return self._limits([columns[port.name] for port in self._ports])[0]
 
+    def is_one_batch(self, columns: Mapping[str, Array]) -> bool:
+        """Whether these rows go through the model together, and each has a part of every output."""
+        ordered = [columns[port.name] for port in self._ports]
+        feed = {**self._shared, **columns}
+        if len(ordered[0]) > self._limits(ordered)[1]:
+            return False
+        variant = self._select([feed[name] for name in self._variants.input_names])
+        return all(self._batched_outputs(variant.executable.program, ordered))
+
+    def _select(self, arrays: Sequence[Array]) -> Variant:
+        return self._variants.only or self._variants.select(self._variants.clean(arrays))
+
     def _runs(self, columns: Sequence[Array]) -> Iterator[dict[str, Array]]:
         least, most = self._limits(columns)
         start, total = 0, len(columns[0])
@@ -59,7 +71,7 @@ class Scorer:
                     part = part[np.minimum(np.arange(size), count - 1)]
                 feed[port.name] = part[0, ...] if _is_whole(port, column) else part
             arrays = [feed[name] for name in self._variants.input_names]
-            variant = self._variants.only or self._variants.select(self._variants.clean(arrays))
+            variant = self._select(arrays)
             program = variant.executable.program
             batched = self._batched_outputs(program, columns)
             if size > least and (len(program.state) or not all(batched)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnkiln import InvalidInput, TensorInfo
 from nnkiln.cli.inputs import arrays, images, tables
@@ -14,28 +14,59 @@ from nnkiln.cli.inputs.fitting import fit
 from nnkiln.cli.inputs.hints import Hints
 from nnkiln.runtime.arguments import Array
 
-_SELF_CONTAINED = {".npy": arrays.read_numpy, ".npz": arrays.read_numpy, ".json": arrays.read_json}
+_SELF_CONTAINED = {".npy": arrays.open_npy, ".npz": arrays.read_numpy, ".json": arrays.read_json}
 _TABLES = (".csv", ".tsv", ".txt")
 _RAW = (".bin", ".raw")
+
+
+class Given(NamedTuple):
+    """What a file holds for one input: an array, Python's numbers, or an array still on disk."""
+
+    file: File
+    content: Any
+
+    def fitted(self, info: TensorInfo) -> Array:
+        content = self.content
+        if self.file.suffix in images.SUFFIXES:  # a picture is read to suit its input
+            picture: Array = content
+            return picture
+        return fit(self.file, content[:] if isinstance(content, arrays.OnDisk) else content, info)
 
 
 def read_inputs(
     arguments: Sequence[str], inputs: Sequence[TensorInfo], hints: Hints
 ) -> dict[str, Array]:
     """The inputs that the files give. Files without a name go to the remaining inputs, in order."""
+    files = name_files(arguments, inputs, hints)
+    require_images([file for _, file in files], hints)
     by_name = {info.name: info for info in inputs}
-    given = [_split(argument, list(by_name)) for argument in arguments]
-    files = [(name, File(path, hints)) for name, path in given]
-    if (hints.mean or hints.std) and not any(f.suffix in images.SUFFIXES for _, f in files):
+    return {name: each.fitted(by_name[name]) for name, each in assign(files, inputs).items()}
+
+
+def name_files(
+    arguments: Sequence[str], inputs: Sequence[TensorInfo], hints: Hints
+) -> list[tuple[str | None, File]]:
+    given = [_split(argument, [info.name for info in inputs]) for argument in arguments]
+    return [(name, File(path, hints)) for name, path in given]
+
+
+def require_images(files: Sequence[File], hints: Hints) -> None:
+    if (hints.mean or hints.std) and not any(file.suffix in images.SUFFIXES for file in files):
         raise InvalidInput("--mean and --std apply to images, and no input file is one")
-    feed: dict[str, Array] = {}
+
+
+def assign(
+    files: Sequence[tuple[str | None, File]], inputs: Sequence[TensorInfo]
+) -> dict[str, Given]:
+    by_name = {info.name: info for info in inputs}
+    given: dict[str, Given] = {}
     for name, file in sorted(files, key=lambda pair: pair[0] is None):
-        vacant = next((each for each in by_name if each not in feed), None)
+        vacant = next((each for each in by_name if each not in given), None)
         for input_name, content in _contents(file, name, vacant, by_name).items():
-            if input_name in feed:
+            if input_name in given:
                 raise file.error(f"input {input_name!r} is given twice")
-            feed[input_name] = content
-    return feed
+            given[input_name] = Given(file, content)
+    return given
 
 
 def _split(argument: str, names: list[str]) -> tuple[str | None, Path]:
@@ -51,29 +82,28 @@ def _split(argument: str, names: list[str]) -> tuple[str | None, Path]:
 
 def _contents(
     file: File, name: str | None, vacant: str | None, inputs: dict[str, TensorInfo]
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     if file.path.is_dir():
         raise file.error("it is a folder, not a file")
     target = vacant if name is None else name
     if target is None:
         raise file.error(f"there are more files than the model's inputs, {list(inputs)}")
-    info = inputs[target]
-    if file.suffix in images.SUFFIXES:
-        return {target: images.read_image(file, info)}
+    info, names = inputs[target], list(inputs) if name is None else [name]
     content: Any
-    if file.suffix in _SELF_CONTAINED:
+    if file.suffix in images.SUFFIXES:
+        content = images.read_image(file, info)
+    elif file.suffix in _SELF_CONTAINED:
         content = _SELF_CONTAINED[file.suffix](file)
     elif file.suffix in _TABLES:
-        content = tables.read_table(file, info)
+        content = tables.read_table(file, info, [inputs[each] for each in names])
     elif file.suffix in _RAW:
-        content = arrays.read_raw(file, info)
+        content = arrays.open_raw(file, info)
     else:
         known = ", ".join([*_SELF_CONTAINED, *_TABLES, *_RAW])
         raise file.error(f"its extension is none of {known}, nor that of an image")
-    if not isinstance(content, dict):
-        return {target: fit(file, content, info)}
-    members = _members(file, content, list(inputs) if name is None else [name], target)
-    return {key: fit(file, value, inputs[key]) for key, value in members.items()}
+    return (
+        _members(file, content, names, target) if isinstance(content, dict) else {target: content}
+    )
 
 
 def _members(file: File, content: dict[str, Any], names: list[str], target: str) -> dict[str, Any]:

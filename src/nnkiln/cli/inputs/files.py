@@ -3,29 +3,60 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from nnkiln.cli.console import note
 from nnkiln.cli.inputs.hints import Hints
 from nnkiln.errors import InvalidInput
 
+Remark: TypeAlias = Callable[[str, str], None]
+
+
+class Misuse(InvalidInput):
+    """A fault of the flags or the model, which every other file would meet too."""
+
+
+def _always(name: str, what: str) -> None:
+    note(f"{name}: {what}")
+
+
+def first_of_each_kind() -> Remark:
+    """Leaves out a remark that differs from an earlier one only in its file and its numbers."""
+    kinds: set[str] = set()
+
+    def remark(name: str, what: str) -> None:
+        if (kind := re.sub(r"\d+", "", what)) not in kinds:
+            kinds.add(kind)
+            _always(name, what)
+
+    return remark
+
 
 @dataclass(frozen=True)
 class File:
+    """`part` follows the name in messages, while only some of the file is in hand."""
+
     path: Path
     hints: Hints = field(default_factory=Hints)
+    part: str = ""
+    remark: Remark = _always
 
     @property
     def suffix(self) -> str:
         return self.path.suffix.lower()
 
     def did(self, what: str) -> None:
-        note(f"{self.path.name}: {what}")
+        self.remark(f"{self.path.name or self.path}{self.part}", what)
 
     def error(self, cause: str) -> InvalidInput:
-        return InvalidInput(f"{self.path}: {cause}")
+        return InvalidInput(f"{self.path}{self.part}: {cause}")
+
+    def misuse(self, cause: str) -> Misuse:
+        return Misuse(f"{self.path}: {cause}")
 
     def text(self, errors: str = "strict") -> str:
         """With every line ending in a line feed."""

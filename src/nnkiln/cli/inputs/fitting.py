@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln import TensorInfo
+from nnkiln import InvalidInput, TensorInfo
 from nnkiln.cli.inputs.files import File
 from nnkiln.cli.quantised import describe, quantise
 from nnkiln.runtime.arguments import Array
@@ -20,11 +20,10 @@ def fit(file: File, content: Any, info: TensorInfo) -> Array:
     array = np.asarray(content)
     if array.dtype.kind not in "biuf":
         raise file.error(f"it holds {array.dtype} values, but {_wants(info)}")
-    if info.shape is not None and not _suits(array.shape, info.shape):
-        shape = _with_unit_axes(array.shape, info.shape)
-        if shape is None and (shape := _refolded(array.shape, info.shape)) is None:
-            raise file.error(f"it holds {list(array.shape)} values, but {_wants(info)}")
-        file.did(f"reshaped {list(array.shape)} to {shape}")
+    if (shape := fitted_shape(array.shape, info)) is None:
+        raise misfit(file, array.shape, info)
+    if shape != array.shape:
+        file.did(f"reshaped {list(array.shape)} to {list(shape)}")
         array = array.reshape(shape)
     if array.dtype.kind == "f" and (odd := np.count_nonzero(~np.isfinite(array))):
         file.did(f"{odd} of its values are NaN or infinite")
@@ -34,6 +33,18 @@ def fit(file: File, content: Any, info: TensorInfo) -> Array:
     if typed and array.dtype.name != info.dtype.name:
         file.did(f"converted {array.dtype.name} to {info.dtype}")
     return converted(file, array, info)
+
+
+def fitted_shape(shape: Sequence[int], info: TensorInfo) -> tuple[int, ...] | None:
+    if info.shape is None or _suits(shape, info.shape):
+        return tuple(shape)
+    found = _with_unit_axes(shape, info.shape)
+    found = _refolded(shape, info.shape) if found is None else found
+    return None if found is None else tuple(found)
+
+
+def misfit(file: File, shape: Sequence[int], info: TensorInfo) -> InvalidInput:
+    return file.error(f"it holds {list(shape)} values, but {_wants(info)}")
 
 
 def sample_shape(info: TensorInfo) -> tuple[int, ...] | None:

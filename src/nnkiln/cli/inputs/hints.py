@@ -26,6 +26,7 @@ class Hints:
     skip_rows: int | None = None
     drop_column: tuple[str, ...] = ()
     encoding: str | None = None
+    columns: tuple[str, ...] | None = None
 
 
 def _numbers(text: str) -> tuple[float, ...]:
@@ -33,6 +34,10 @@ def _numbers(text: str) -> tuple[float, ...]:
     if not all(map(math.isfinite, numbers)):
         raise ValueError(f"{text!r} is not finite")
     return numbers
+
+
+def _headings(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(","))
 
 
 def _character(text: str) -> str:
@@ -94,6 +99,11 @@ hint_flags = flag_group(
             "multiple": True,
             "metavar": "N|NAME",
             "help": "Leave out a CSV column: 1 is the first, -1 the last.",
+        },
+        "--columns": {
+            "type": _headings,
+            "metavar": "NAME,...|file|numbered",
+            "help": "The CSV columns in the model's order; or the file's order, or their numbers'.",
         },
         "--encoding": {
             "type": _encoding,

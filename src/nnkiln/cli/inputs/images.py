@@ -46,7 +46,7 @@ def _axes(file: File, info: TensorInfo) -> str:
     if shape is not None and len(shape) not in (3, 4):
         if len(shape) == 2 and all(isinstance(size, int) and size > 1 for size in shape):
             return "hw"
-        raise file.error(f"input {info.name!r} is {info}, which is not the shape of an image")
+        raise file.misuse(f"input {info.name!r} is {info}, which is not the shape of an image")
     if shape is None:
         candidates = [layout] if layout else []
     else:
@@ -59,7 +59,7 @@ def _axes(file: File, info: TensorInfo) -> str:
         if not candidates and len(shape) == 3 and isinstance(shape[0], str):
             return "nhw"
     if len(candidates) != 1:
-        raise file.error(
+        raise file.misuse(
             f"input {info.name!r} is {info}; an image needs one axis of 1, 3 or 4 channels"
             + ("" if layout else ", so say which it is with --layout nchw or --layout nhwc")
         )
@@ -129,7 +129,9 @@ def _scaled(file: File, pixels: Array, info: TensorInfo) -> tuple[Array, bool]:
     hints = file.hints
     if hints.mean or hints.std:
         if hints.values == "stored":
-            raise file.error("--values stored leaves pixels alone, so it excludes --mean and --std")
+            raise file.misuse(
+                "--values stored leaves pixels alone, so it excludes --mean and --std"
+            )
         return _normalised(file, pixels), True
     # A quantised byte nearly always spans the pixels' own range, whatever its scale says.
     spans_pixels = info.dtype.itemsize == 1 and hints.values != "real"
@@ -154,9 +156,9 @@ def _normalised(file: File, pixels: Array) -> Array:
     offsets, divisors = mean or (0.0,), std or (1.0 if fractions else 255.0,)
     for flag, values in (("--mean", offsets), ("--std", divisors)):
         if len(values) not in (1, pixels.shape[2]):
-            raise file.error(f"{flag} has {len(values)} values for {pixels.shape[2]} channel(s)")
+            raise file.misuse(f"{flag} has {len(values)} values for {pixels.shape[2]} channel(s)")
     if 0 in divisors:
-        raise file.error("--std cannot be zero")
+        raise file.misuse("--std cannot be zero")
     offset, divisor = (",".join(f"{v:g}" for v in values) for values in (offsets, divisors))
     if given:
         file.did(f"computed (pixel{' / 255' if fractions else ''} - {offset}) / {divisor}")
