@@ -21,6 +21,7 @@ from nnkiln.cli.inputs.hints import Hints, hint_flags
 from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.cli.peers import PEERS
 from nnkiln.cli.samples import Sampler
+from nnkiln.cli.saving import replacing
 from nnkiln.cli.timing import duration, time_calls
 from nnkiln.loading import internals
 from nnkiln.loading.options import thread_count
@@ -153,8 +154,6 @@ def _profile(
 
 
 def _save(path: Path, text: str) -> None:
-    from nnkiln.cli.saving import replacing
-
     with replacing(path) as stream:
         stream.write(text.encode())
     note(f"wrote {path}")
