@@ -197,9 +197,10 @@ def shrinking(net):
 
 @onnx_shape
 def slices(net):
+    """Each crops a symbolic size, which may run out."""
     x = net.input("length", 8)
-    for _ in net.layers():
-        x = net("Softmax", net("Slice", net("Pad", x, [1, 0, 0, 0]), [0], [-1], [0]))
+    for layer in net.layers():
+        x = net("Softmax", net("Slice", x, [1], [-1 if layer % 2 else 2**62], [0]))
     return [x]
 
 

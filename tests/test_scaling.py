@@ -101,6 +101,15 @@ def test_split_functions_and_shared_memory_give_the_right_answer(shape, low_thre
     assert_close(run_compiled(data, feed), run_peer(data, feed))
 
 
+def test_repeated_cropping_may_leave_nothing():
+    data = SHAPES["slices"](8)
+    model = nnkiln.load(data, cache=False)
+    for length in range(9):
+        rows = np.arange(8 * length, dtype=np.float32).reshape(length, 8) % 5
+        feed = {model.inputs[0].name: rows}
+        assert_close(list(model.run(feed).values()), run_peer(data, feed))
+
+
 def test_a_split_entry_still_refuses_sizes_that_disagree(low_thresholds):
     data = SHAPES["many_ports"](NODES)
     feed = feed_for(data)

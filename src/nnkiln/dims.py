@@ -217,6 +217,11 @@ def maximum(left: Size, right: Size) -> Size:
         return right
     if at_most(right, left):
         return left
+    for size, floor in ((left, right), (right, left)):
+        match _terms(size):  # or cropping again and again would nest without end
+            case (((), shift), ((Call("max", int(low), rest) | Call("max", rest, int(low)),), 1)):
+                if isinstance(floor, int) and low + shift <= floor:
+                    return maximum(rest + shift, floor)
     return size_of(Call("max", *sorted((left, right), key=str)))
 
 

@@ -41,7 +41,11 @@ def slice_(node: OnnxNode) -> Value:
         extent, step = x.shape[axis], min(max(stated_step, -dims.MAX_DIM), dims.MAX_DIM)
         if step > 0:
             first = _boundary(start, extent, 0)
-            span = _boundary(end, extent, 0) - first
+            # A start past the end gives nothing in any case, and naming the extent only once
+            # keeps the formula from doubling with every slice.
+            stated = None if start.constant is None else start.constant.item()
+            skipped = stated if stated is not None and 0 <= stated < dims.MAX_DIM else first
+            span = _boundary(end, extent, 0) - skipped
         else:
             first = dims.maximum(_boundary(start, extent, 1), dims.minimum(extent, 1)) - 1
             span = first + 1 - _boundary(end, extent, 1)
