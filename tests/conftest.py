@@ -9,3 +9,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="nnkiln-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["NNKILN_CACHE_DIR"] = folder.name
+    drivers = tempfile.TemporaryDirectory(prefix="nnkiln-pocl-")
+    config.add_cleanup(drivers.cleanup)
+    os.environ["POCL_CACHE_DIR"] = drivers.name
+    # Or PoCL compiles every kernel a second time, at its first launch.
+    os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"

@@ -1,10 +1,11 @@
 """Building small graphs of primitives, and comparing their compiled code with the references."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 from hypothesis import HealthCheck, settings
-from support import FULL
+from support import FULL, opencl_device
 
 from nnkiln import dims, targets
 from nnkiln.compiler.pipeline import compile_network
@@ -82,8 +83,20 @@ def network(function, arrays, symbolic=()):
     return Network(graph, ports("x", graph.inputs), ports("y", graph.outputs), (), {})
 
 
+def compile_for(model, target):
+    """A device's target may differ from the device's own, in what its kernels may assume."""
+    if not target.work_group:
+        return compile_network(model, target)
+    from nnkiln.compiler.opencl import compile_for_device
+
+    device = copy.copy(opencl_device())
+    device.target = target
+    return compile_for_device(model, RUNNABLE[-1], device, flush_denormals=False)
+
+
 def run_program(program, arrays, threads=1):
-    options = RunOptions(threads, flush_denormals=False, loop_timeout=10)
+    engine = "opencl" if program.target == "opencl" else "cpu"
+    options = RunOptions(threads, flush_denormals=False, loop_timeout=10, engine=engine)
     clean = [np.require(a, requirements="CA").view(np.dtype(a.dtype.name)) for a in arrays]
     result = Executable(program, native_runtime(), options, None).builtin()(*clean)
     assert result is not None, "the inputs were declined"
@@ -103,6 +116,6 @@ def assert_matches(actual, expected, tolerance):
 def check(function, arrays, target, symbolic=(), tolerance=1e-5):
     """The default tolerance is the rounding of a float32 sum of some thousand terms."""
     model = network(function, arrays, symbolic)
-    program = compile_network(model, target)
+    program = compile_for(model, target)
     assert_matches(run_program(program, arrays), interpret(model.graph, arrays), tolerance)
     return program

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nnkiln import dims
+from nnkiln.errors import Unsupported
 from nnkiln.frontends.formats import open_reader
 from nnkiln.frontends.network import translate
 from nnkiln.ir.interpreter import interpret
@@ -39,6 +40,17 @@ def large_model(name):
     """A model that `../shared/large_models.py` wrote into $NNKILN_LARGE_MODELS."""
     folder = Path(os.environ.get("NNKILN_LARGE_MODELS", ROOT / ".large-models"))
     return _present(folder / name, "the output of ../shared/large_models.py")
+
+
+def opencl_device():
+    try:
+        from nnkiln.runtime.opencl.devices import find_device
+
+        device = find_device("opencl")
+    except Unsupported as error:
+        absent(str(error))
+    assert device.context  # made now, so that copies of the device share it
+    return device
 
 
 def run_unoptimised(data, inputs, rounding=None):

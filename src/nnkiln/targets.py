@@ -55,6 +55,9 @@ class Target:
 
     A `compact` target counts bytes before cycles: one thread, no unrolling, no Winograd, no
     prefetching, and weights and activations stay as narrow as they came.
+
+    An OpenCL device has a `work_group`, which is the number of work items that share local memory,
+    and `compute_units` that each run a group. Its work items compute on scalars.
     """
 
     name: str
@@ -78,6 +81,9 @@ class Target:
     aligned_elements: bool = False
     nan_is_less: bool = False
     compact: bool = False
+    has_doubles: bool = True
+    work_group: int = 0
+    compute_units: int = 1
 
     @property
     def architecture(self) -> str:

@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from graphs import RUNNABLE, check, network, random_array, run_program, seeded
+from graphs import RUNNABLE, check, compile_for, network, random_array, run_program, seeded
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnkiln.compiler.pipeline import compile_network, optimise
+from nnkiln.compiler.pipeline import optimise
 from nnkiln.ir import build, ops
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
@@ -34,7 +34,7 @@ def awkward_values(dtype):
 
 
 def assert_each_close(model, arrays, target, names, units):
-    actual = run_program(compile_network(model, target), arrays)
+    actual = run_program(compile_for(model, target), arrays)
     for name, ours, theirs in zip(names, actual, interpret(model.graph, arrays), strict=True):
         if theirs.dtype.kind == "f":
             info = np.finfo(theirs.dtype)
@@ -73,7 +73,7 @@ def test_error_bound(name, target):
     x = np.concatenate(
         [spread[np.isfinite(spread)], np.linspace(-10, 10, 400_001, dtype="float32")]
     )
-    program = compile_network(network(lambda x: build.apply(name, x), [x]), target)
+    program = compile_for(network(lambda x: build.apply(name, x), [x]), target)
     with np.errstate(all="ignore"):
         exact = FUNCTIONS[name].reference(x)
     normal = (np.abs(exact) > 2.0**-126) & (np.abs(exact) < 2.0**127)

@@ -12,6 +12,7 @@ import click
 import nnkiln
 from nnkiln import TensorInfo, dims
 from nnkiln.cli.console import json_option, print_json, print_table, say
+from nnkiln.cli.engines import show_engines
 from nnkiln.cli.options import load_and_cache_flags
 from nnkiln.cli.quantised import describe
 from nnkiln.loading import internals
@@ -19,14 +20,20 @@ from nnkiln.program.program import Program
 
 
 @click.command()
-@click.argument("source", metavar="MODEL")
+@click.argument("source", metavar="MODEL", required=False)
+@click.option("--devices", is_flag=True, help="List this machine's engines, instead of a model.")
 @json_option
 @load_and_cache_flags
-def inspect(source: str, as_json: bool, options: dict[str, Any]) -> None:
+def inspect(source: str | None, devices: bool, as_json: bool, options: dict[str, Any]) -> None:
     """Show a model's inputs, outputs, operators and costs.
 
     A model that cannot be compiled is shown too, with every node at fault; the exit status is 1.
     """
+    if devices == (source is not None):
+        raise click.UsageError("give either a MODEL or --devices")
+    if source is None:
+        show_engines(as_json)
+        return
     unsupported: Sequence[str] = ()
     costs = None
     try:
@@ -75,7 +82,7 @@ def _costs(source: str, program: Program, options: dict[str, Any]) -> dict[str, 
         "weight_bytes": program.weights.nbytes,
         "workspace_bytes": dims.estimate(program.workspace_bytes),
         "state_bytes": len(program.state),
-        "code_bytes": len(program.image.code),
+        "code_bytes": len(program.image.code) + len(program.binary),
     }
 
 

@@ -65,6 +65,10 @@ def _load_options(
 _FLAGS: dict[str, dict[str, Any]] = {
     "--threads": {"metavar": "N|auto", "help": "Threads inside one run.  [default: 1]"},
     "--target": {"metavar": "NAME", "help": "The CPU to compile for.  [default: host]"},
+    "--engine": {
+        "metavar": "cpu|opencl|opencl:N",
+        "help": "What runs the model; see inspect --devices.  [default: cpu]",
+    },
     "--rounding": {
         "type": click.Choice(["litert-reference", "micro"]),
         "help": "Whose integer arithmetic a TFLite model follows.",

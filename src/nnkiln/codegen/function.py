@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from nnkiln.codegen import llvm
+from nnkiln.codegen.emitter import Emitter, Register
+from nnkiln.codegen.llvm import LlvmEmitter
 from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable, split
 from nnkiln.ir.types import Array, DType, boolean, i16, i32, i64, u8
 from nnkiln.targets import Dot, Target
@@ -59,9 +60,12 @@ class Function:
     ) -> None:
         self.target = target
         self.result = result
-        self.code = llvm.Emitter(target, parameters)
+        self.code = self._emitter(parameters)
         self.word = self.code.word
         self.parameters = [Value(self.code, register) for register in self.code.parameters]
+
+    def _emitter(self, parameters: Sequence[DType]) -> Emitter:
+        return LlvmEmitter(self.target, parameters)
 
     def lanes(self, dtype: DType) -> int:
         """How many elements fill one vector register."""
@@ -73,7 +77,7 @@ class Function:
         return self.word if dtype is None else dtype
 
     def constant(self, number: Any, dtype: DType | None = None, lanes: int = 1) -> Value:
-        return Value(self.code, llvm.constant(number, self._or_word(dtype), lanes))
+        return Value(self.code, self.code.constant(number, self._or_word(dtype), lanes))
 
     def value(self, number: Number, dtype: DType | None = None) -> Value:
         return number if isinstance(number, Value) else self.constant(number, dtype)
@@ -82,7 +86,7 @@ class Function:
         return Variable(self.value(initial))
 
     def pointer(self, address: Value, dtype: DType | None = None) -> Pointer:
-        return Pointer(self.code, self.code.to_address(address.register), self._or_word(dtype))
+        return Pointer(self.code, self.code.cpu.to_address(address.register), self._or_word(dtype))
 
     def record(self, address: Value, layout: type[ctypes.Structure]) -> Record:
         return Record(self.pointer(address), layout)
@@ -90,11 +94,11 @@ class Function:
     def local(self, count: int, dtype: DType | None = None) -> Pointer:
         """An array on the stack."""
         dtype = self._or_word(dtype)
-        return Pointer(self.code, self.code.stack(max(count, 1) * dtype.itemsize), dtype)
+        return Pointer(self.code, self.code.cpu.stack(max(count, 1) * dtype.itemsize), dtype)
 
     def table(self, content: Array) -> Pointer:
         """A small read-only array, stored with the code."""
-        return Pointer(self.code, self.code.table(content.tobytes()), content.dtype)
+        return Pointer(self.code, self.code.cpu.table(content.tobytes()), content.dtype)
 
     def data(self, name: str) -> Pointer:
         """The bytes that `Module.reserve` named."""
@@ -163,9 +167,9 @@ class Function:
     def give(self, result: Number | None = None) -> None:
         """Returns from the function."""
         if result is None or self.result is None:
-            self.code.give(None)
+            self.code.cpu.give(None)
         else:
-            self.code.give(self.value(result, self.result).register)
+            self.code.cpu.give(self.value(result, self.result).register)
 
     # Calls
 
@@ -183,13 +187,13 @@ class Function:
 
     def _call(
         self, callee: str | Value, arguments: Sequence[Index | Pointer], result: DType | None
-    ) -> llvm.Register | None:
+    ) -> Register | None:
         words = [x.address if isinstance(x, Pointer) else self.value(x) for x in arguments]
         function = callee if isinstance(callee, str) else callee.register
         return self.code.call(function, result, [word.register for word in words])
 
     def address_of(self, function: str) -> Value:
-        return Value(self.code, self.code.function_address(function))
+        return Value(self.code, self.code.cpu.function_address(function))
 
     def copy(self, destination: Pointer, source: Pointer, count: Index) -> None:
         """Copies `count` elements; the two ranges may overlap."""
@@ -237,19 +241,19 @@ class Function:
 
     def _intrinsic(self, name: str, lanes: int, *operands: Value, dtype: DType = i32) -> Value:
         registers = [operand.register for operand in operands]
-        return Value(self.code, self.code.intrinsic(name, dtype, lanes, registers))
+        return Value(self.code, self.code.cpu.intrinsic(name, dtype, lanes, registers))
 
     def pause(self) -> None:
-        self.code.pause()
+        self.code.cpu.pause()
 
     @property
     def float_mode(self) -> Value:
         """The thread's floating-point control register."""
-        return Value(self.code, self.code.float_mode())
+        return Value(self.code, self.code.cpu.float_mode())
 
     @float_mode.setter
     def float_mode(self, mode: Value) -> None:
-        self.code.set_float_mode(mode.register)
+        self.code.cpu.set_float_mode(mode.register)
 
     @property
     def flush_bits(self) -> int:

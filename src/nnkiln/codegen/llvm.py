@@ -5,15 +5,16 @@ The text is written directly: building it from llvmlite's objects takes longer t
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import struct
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from nnkiln.codegen.emitter import Emitter, Register
 from nnkiln.ir.types import DType, boolean, f16, i32, i64
 from nnkiln.targets import Target
 
@@ -40,21 +41,7 @@ _COMPARISONS = {
 _COLUMN = {"i": 0, "u": 1, "b": 1, "f": 2}
 
 
-class Register(NamedTuple):
-    """A typed operand. One lane is a scalar."""
-
-    dtype: DType
-    lanes: int
-    name: str
-
-    @property
-    def type(self) -> str:
-        return _type(self.dtype, self.lanes)
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-
+@functools.cache
 def _type(dtype: DType, lanes: int) -> str:
     if dtype.kind == "f":
         element = _FLOAT_NAMES[dtype.itemsize]
@@ -81,40 +68,29 @@ def _number(value: Any, dtype: DType) -> str:
     return "0x" + struct.pack(">d", rounded).hex()
 
 
-def constant(value: Any, dtype: DType, lanes: int = 1) -> Register:
-    """A number in every lane, or a list with a number for each lane."""
-    element = _type(dtype, 1)
-    if isinstance(value, list) and lanes > 1:
-        text = "<" + ", ".join(f"{element} {_number(item, dtype)}" for item in value) + ">"
-    else:
-        text = _number(value[0] if isinstance(value, list) else value, dtype)
-        text = text if lanes == 1 else f"splat ({element} {text})"
-    return Register(dtype, lanes, text)
+def _type_of(x: Register) -> str:
+    return _type(x.dtype, x.lanes)
 
 
-def word_type(target: Target) -> DType:
-    """The type of addresses and indices."""
-    return np.dtype(f"i{target.word_bytes}")
+def _typed(*operands: Register) -> str:
+    return ", ".join([f"{_type(x.dtype, x.lanes)} {x.name}" for x in operands])
 
 
-class Emitter:
-    """One function's instructions. Addresses are untyped; `offset` counts in bytes."""
-
+class LlvmEmitter(Emitter):
     def __init__(self, target: Target, parameters: Sequence[DType]) -> None:
-        self.target = target
-        self.word = word_type(target)
+        super().__init__(target)
         self.parameters = [Register(dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
-        self._stack: list[str] = []
-        self._lines: list[str] = []
-        self._computed: ChainMap[str, str] = ChainMap()
-        self._names = 0
+
+    @property
+    def cpu(self) -> LlvmEmitter:
+        return self
 
     def text(self, name: str, result: DType | None) -> tuple[str, str]:
         """The signature and the body."""
-        signature = f"@{name}({', '.join(map(str, self.parameters))})"
+        signature = f"@{name}({_typed(*self.parameters)})"
         returns = "void" if result is None else _type(result, 1)
-        body = "\n".join([*self._stack, *self._lines])
+        body = "\n".join([*self._declared, *self._lines])
         end = "ret void" if result is None else "unreachable"
         return f"{returns} {signature}", f"{{\n{body}\n{end}\n}}"
 
@@ -136,20 +112,28 @@ class Emitter:
 
     # Arithmetic
 
+    def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Register:
+        element = _type(dtype, 1)
+        if isinstance(value, list) and lanes > 1:
+            text = "<" + ", ".join(f"{element} {_number(item, dtype)}" for item in value) + ">"
+        else:
+            text = _number(value[0] if isinstance(value, list) else value, dtype)
+            text = text if lanes == 1 else f"splat ({element} {text})"
+        return Register(dtype, lanes, text)
+
     def binary(self, operator: str, a: Register, b: Register) -> Register:
         compares = operator in _COMPARISONS
         opcode = (_COMPARISONS if compares else _OPCODES)[operator][_COLUMN[a.dtype.kind]]
         assert opcode and (a.dtype, a.lanes) == (b.dtype, b.lanes), (operator, a, b)
-        name = self._pure(f"{opcode} {a}, {b.name}")
+        name = self._pure(f"{opcode} {_typed(a)}, {b.name}")
         return Register(boolean if compares else a.dtype, a.lanes, name)
 
     def select(self, condition: Register, a: Register, b: Register) -> Register:
-        return a._replace(name=self._pure(f"select {condition}, {a}, {b}"))
+        return a._replace(name=self._pure(f"select {_typed(condition, a, b)}"))
 
     def convert(self, x: Register, dtype: DType) -> Register:
-        """Floats must be within an integer result's range."""
         source, result = x.dtype, _type(dtype, x.lanes)
-        if x.type == result:
+        if _type_of(x) == result:
             return x._replace(dtype=dtype)
         widens = source.kind == "b" or source.itemsize < dtype.itemsize
         if source.kind == dtype.kind == "f":
@@ -160,16 +144,15 @@ class Emitter:
             opcode = "sitofp" if source.kind == "i" else "uitofp"
         else:
             opcode = "trunc" if not widens else "sext" if source.kind == "i" else "zext"
-        return Register(dtype, x.lanes, self._pure(f"{opcode} {x} to {result}"))
+        return Register(dtype, x.lanes, self._pure(f"{opcode} {_typed(x)} to {result}"))
 
     def bitcast(self, x: Register, dtype: DType) -> Register:
         lanes = x.lanes * x.dtype.itemsize // dtype.itemsize
-        if x.type == _type(dtype, lanes):
+        if _type_of(x) == _type(dtype, lanes):
             return x._replace(dtype=dtype)
-        return Register(dtype, lanes, self._pure(f"bitcast {x} to {_type(dtype, lanes)}"))
+        return Register(dtype, lanes, self._pure(f"bitcast {_typed(x)} to {_type(dtype, lanes)}"))
 
     def builtin(self, function: str, *operands: Register) -> Register:
-        """A generic LLVM intrinsic whose result has its first operand's type."""
         first = operands[0]
         name = f"llvm.{function}.{_suffix(first.dtype, first.lanes)}"
         return self.intrinsic(name, first.dtype, first.lanes, operands)
@@ -177,46 +160,48 @@ class Emitter:
     def intrinsic(
         self, name: str, dtype: DType, lanes: int, operands: Sequence[Register]
     ) -> Register:
-        call = self._call(name, _type(dtype, lanes), [(x.type, x.name) for x in operands])
+        call = self._call(name, _type(dtype, lanes), [(_type_of(x), x.name) for x in operands])
         return Register(dtype, lanes, self._pure(call))
 
     def opaque(self, x: Register) -> Register:
-        """The same value, about which LLVM knows nothing. It must fit one register."""
+        """It must fit one register."""
         kind = "r" if x.lanes == 1 else self.target.vector_register_class
-        return x._replace(name=self._effect(f'call {x.type} asm "", "={kind},0"({x}) memory(none)'))
+        call = f'call {_type_of(x)} asm "", "={kind},0"({_typed(x)}) memory(none)'
+        return x._replace(name=self._effect(call))
 
     # Lanes
 
     def shuffle(self, a: Register, b: Register | None, indices: Sequence[int]) -> Register:
         """Picks lanes from `a` followed by `b`."""
         if len(indices) == 1 and a.lanes > 1 and b is None:
-            return Register(a.dtype, 1, self._pure(f"extractelement {a}, i32 {indices[0]}"))
+            return Register(a.dtype, 1, self._pure(f"extractelement {_typed(a)}, i32 {indices[0]}"))
         first = self._as_vector(a)
         second = f"<{a.lanes} x {_type(a.dtype, 1)}> poison" if b is None else self._as_vector(b)
-        mask = constant(list(indices), i32, len(indices))
-        name = self._pure(f"shufflevector {first}, {second}, {mask}")
+        mask = self.constant(list(indices), i32, len(indices))
+        name = self._pure(f"shufflevector {first}, {second}, {_typed(mask)}")
         return Register(a.dtype, len(indices), name)
 
     def insert(self, vector: Register, scalar: Register, lane: int) -> Register:
-        return vector._replace(name=self._pure(f"insertelement {vector}, {scalar}, i32 {lane}"))
+        return vector._replace(
+            name=self._pure(f"insertelement {_typed(vector, scalar)}, i32 {lane}")
+        )
 
     def _as_vector(self, x: Register) -> str:
         if x.lanes > 1:
-            return str(x)
-        name = self._pure(f"insertelement <1 x {x.type}> poison, {x}, i32 0")
-        return f"<1 x {x.type}> {name}"
+            return _typed(x)
+        name = self._pure(f"insertelement <1 x {_type_of(x)}> poison, {_typed(x)}, i32 0")
+        return f"<1 x {_type_of(x)}> {name}"
 
     # Memory
 
     def stack(self, size: int) -> str:
         name = self._name()
-        self._stack.append(f"{name} = alloca [{size} x i8], align {2 * self.word.itemsize}")
+        self._declared.append(f"{name} = alloca [{size} x i8], align {2 * self.word.itemsize}")
         return name
 
     def slot(self, dtype: DType, lanes: int) -> str:
-        """Room for a variable, which LLVM turns into a register."""
         name = self._name()
-        self._stack.append(f"{name} = alloca {_type(dtype, lanes)}")
+        self._declared.append(f"{name} = alloca {_type(dtype, lanes)}")
         return name
 
     def table(self, content: bytes) -> str:
@@ -229,10 +214,10 @@ class Emitter:
         return f"@{name}"
 
     def offset(self, address: str, distance: Register) -> str:
-        return self._pure(f"getelementptr i8, ptr {address}, {distance}")
+        return self._pure(f"getelementptr i8, ptr {address}, {_typed(distance)}")
 
     def to_address(self, word: Register) -> str:
-        return self._pure(f"inttoptr {word} to ptr")
+        return self._pure(f"inttoptr {_typed(word)} to ptr")
 
     def to_word(self, address: str) -> Register:
         return Register(
@@ -243,21 +228,20 @@ class Emitter:
         return f"ptr {address}, align {dtype.itemsize if self.target.aligned_elements else 1}"
 
     def load(self, address: str, dtype: DType, lanes: int, mask: Register | None) -> Register:
-        """Lanes that are masked off are zero, and their memory is not touched."""
         type = _type(dtype, lanes)
         if mask is None:
             return Register(
                 dtype, lanes, self._effect(f"load {type}, {self._place(address, dtype)}")
             )
-        operands = [("ptr", address), (mask.type, mask.name), (type, "zeroinitializer")]
+        operands = [("ptr", address), (_type_of(mask), mask.name), (type, "zeroinitializer")]
         call = self._call(f"llvm.masked.load.{_suffix(dtype, lanes)}.p0", type, operands)
         return Register(dtype, lanes, self._effect(call))
 
     def store(self, address: str, x: Register, mask: Register | None) -> None:
         if mask is None:
-            self._lines.append(f"store {x}, {self._place(address, x.dtype)}")
+            self._lines.append(f"store {_typed(x)}, {self._place(address, x.dtype)}")
             return
-        operands = [(x.type, x.name), ("ptr", address), (mask.type, mask.name)]
+        operands = [(_type_of(x), x.name), ("ptr", address), (_type_of(mask), mask.name)]
         name = f"llvm.masked.store.{_suffix(x.dtype, x.lanes)}.p0"
         self._lines.append(self._call(name, "void", operands))
 
@@ -272,7 +256,9 @@ class Emitter:
             return Register(
                 i64, 1, self._effect(f"load atomic i64, ptr {address} seq_cst, align 8")
             )
-        return x._replace(name=self._effect(f"atomicrmw {operation} ptr {address}, {x} seq_cst"))
+        return x._replace(
+            name=self._effect(f"atomicrmw {operation} ptr {address}, {_typed(x)} seq_cst")
+        )
 
     # Calls
 
@@ -287,9 +273,9 @@ class Emitter:
         """Calls a function by name or by address. A name not in the module is an import."""
         returns = "void" if result is None else _type(result, 1)
         if isinstance(callee, str):
-            call = self._call(callee, returns, [(x.type, x.name) for x in operands])
+            call = self._call(callee, returns, [(_type_of(x), x.name) for x in operands])
         else:
-            call = f"call {returns} {self.to_address(callee)}({', '.join(map(str, operands))})"
+            call = f"call {returns} {self.to_address(callee)}({_typed(*operands)})"
         if result is None:
             self._lines.append(call)
             return None
@@ -327,15 +313,9 @@ class Emitter:
         self._lines.append(f"{label[1:]}:")
 
     @contextmanager
-    def _scope(self) -> Iterator[None]:
-        self._computed = self._computed.new_child()
-        yield
-        self._computed = self._computed.parents
-
-    @contextmanager
     def when(self, condition: Register) -> Iterator[None]:
         inside, after = self._name(), self._name()
-        self._lines.append(f"br {condition}, label {inside}, label {after}")
+        self._lines.append(f"br {_typed(condition)}, label {inside}, label {after}")
         self._start(inside)
         with self._scope():
             yield
@@ -344,7 +324,6 @@ class Emitter:
 
     @contextmanager
     def forever(self) -> Iterator[str]:
-        """Repeats its body. Yields the label that `leave` takes."""
         top, after = self._name(), self._name()
         self._lines.append(f"br label {top}")
         self._start(top)
@@ -355,9 +334,9 @@ class Emitter:
 
     def leave(self, label: str, condition: Register) -> None:
         following = self._name()
-        self._lines.append(f"br {condition}, label {label}, label {following}")
+        self._lines.append(f"br {_typed(condition)}, label {label}, label {following}")
         self._start(following)
 
     def give(self, result: Register | None) -> None:
-        self._lines.append("ret void" if result is None else f"ret {result}")
+        self._lines.append("ret void" if result is None else f"ret {_typed(result)}")
         self._start(self._name())

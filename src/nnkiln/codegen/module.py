@@ -31,13 +31,13 @@ class Module:
         self._by_body: dict[tuple[str, str], str] = {}
 
     def define(self, name: str, function: Function) -> str:
-        self._definitions[name] = function.code.text(name, function.result)
-        self._declarations |= function.code.declarations
+        self._definitions[name] = function.code.cpu.text(name, function.result)
+        self._declarations |= function.code.cpu.declarations
         return name
 
     def share(self, stem: str, function: Function) -> str:
         """The name of a function with this body, which is added unless it is there already."""
-        body = function.code.text("_", function.result)
+        body = function.code.cpu.text("_", function.result)
         if body not in self._by_body:
             self._by_body[body] = self.define(f"{stem}_{len(self._by_body)}", function)
         return self._by_body[body]

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from nnkiln.codegen import llvm
-from nnkiln.codegen.llvm import Emitter, Register
+from nnkiln.codegen.emitter import Emitter, Register
 from nnkiln.ir.types import DType, boolean, i32, i64, u8
 
 Number: TypeAlias = "Value | float"
@@ -87,7 +86,7 @@ class Value:
 
     def like(self, number: Any) -> Value:
         """A constant of this type and width, or a list with one for each lane."""
-        return self._new(llvm.constant(number, self.dtype, self.lanes))
+        return self._new(self.code.constant(number, self.dtype, self.lanes))
 
     def aligned(self, *others: Number) -> list[Value]:
         """This and `others`, all as values of one width."""
@@ -106,7 +105,7 @@ class Value:
     def select(self, chosen: Number, other: Number) -> Value:
         """`chosen` where this holds. Two Python numbers make an index."""
         typed = next((x for x in (chosen, other) if isinstance(x, Value)), None)
-        typed = self._new(llvm.constant(0, self.code.word)) if typed is None else typed
+        typed = self._new(self.code.constant(0, self.code.word)) if typed is None else typed
         _, a, b, _ = typed.aligned(chosen, other, self)
         return self._new(self.code.select(self.register, a.register, b.register))
 
@@ -150,7 +149,7 @@ class Value:
         if other is None and list(indices) == list(range(self.lanes)):
             return self
         second = None if other is None else other.register
-        return self._new(self.code.shuffle(self.register, second, indices))
+        return self._new(self.code.cpu.shuffle(self.register, second, indices))
 
     def splat(self, lanes: int) -> Value:
         assert self.lanes in (1, lanes)
@@ -184,9 +183,9 @@ def join(parts: Sequence[Value]) -> Value:
     if len(parts) == 1:
         return parts[0]
     if parts[0].lanes == 1:
-        vector = llvm.constant(0, parts[0].dtype, len(parts))
+        vector = parts[0].code.constant(0, parts[0].dtype, len(parts))
         for lane, part in enumerate(parts):
-            vector = part.code.insert(vector, part.register, lane)
+            vector = part.code.cpu.insert(vector, part.register, lane)
         return Value(parts[0].code, vector)
     half = (len(parts) + 1) // 2
     left, right = join(parts[:half]), join(parts[half:])
@@ -228,7 +227,7 @@ class Pointer:
         if isinstance(distance, Value):
             word = _index_as(distance, self.code.word).register
         else:
-            word = llvm.constant(distance, self.code.word)
+            word = self.code.constant(distance, self.code.word)
         return Pointer(self.code, self.code.offset(self.name, word), self.dtype)
 
     def __getitem__(self, index: Index) -> Value:
@@ -236,12 +235,12 @@ class Pointer:
 
     def __setitem__(self, index: Index, value: Number) -> None:
         if not isinstance(value, Value):
-            value = Value(self.code, llvm.constant(value, self.dtype))
+            value = Value(self.code, self.code.constant(value, self.dtype))
         (self + index).store(value)
 
     @property
     def address(self) -> Value:
-        return Value(self.code, self.code.to_word(self.name))
+        return Value(self.code, self.code.cpu.to_word(self.name))
 
     def as_type(self, dtype: DType) -> Pointer:
         return Pointer(self.code, self.name, dtype)
@@ -269,10 +268,10 @@ class Pointer:
         return first_lanes(active, lanes).register
 
     def prefetch(self) -> None:
-        self.code.prefetch(self.name)
+        self.code.cpu.prefetch(self.name)
 
     def atomic_load(self) -> Value:
-        return Value(self.code, self.code.atomic("load", self.name, None))
+        return Value(self.code, self.code.cpu.atomic("load", self.name, None))
 
     def atomic_add(self, amount: Index) -> Value:
         """Returns the old value."""
@@ -283,8 +282,8 @@ class Pointer:
         return self._atomic("xchg", value)
 
     def _atomic(self, operation: str, operand: Index) -> Value:
-        word = operand.register if isinstance(operand, Value) else llvm.constant(operand, i64)
-        return Value(self.code, self.code.atomic(operation, self.name, word))
+        word = operand.register if isinstance(operand, Value) else self.code.constant(operand, i64)
+        return Value(self.code, self.code.cpu.atomic(operation, self.name, word))
 
 
 def first_lanes(count: Value, lanes: int) -> Value:
@@ -310,7 +309,7 @@ class Variable:
     @value.setter
     def value(self, new: Number) -> None:
         if not isinstance(new, Value):
-            new = Value(self._code, llvm.constant(new, self._dtype, self._lanes))
+            new = Value(self._code, self._code.constant(new, self._dtype, self._lanes))
         new = _index_as(new, self._dtype)
         assert (new.dtype, new.lanes) == (self._dtype, self._lanes)
         self._code.store(self._slot, new.register, None)

@@ -28,8 +28,11 @@ def constant_view(content: Array) -> View:
 
 
 class Assembly:
-    def __init__(self, target: Target) -> None:
-        self.module = Module(target)
+    """The kernels run on `target`, and the functions that call them on `host`, if that differs."""
+
+    def __init__(self, target: Target, host: Target | None = None) -> None:
+        self.target = target
+        self.module = Module(host or target)
         self.kernels: list[KernelInfo] = []
         self.slots: dict[Dim, int] = {}
         self.checks: dict[str, int] = {}
@@ -47,11 +50,20 @@ class Assembly:
     def strides(self, value: Value) -> Shape:
         return self._views[value].strides
 
+    def is_weight(self, value: Value) -> bool:
+        return self._views[value].buffer.kind == "weights"
+
     def launch(self, group: Group, views: Mapping[Value, View]) -> Launch:
         """Writes the group's kernel for tensors that lie in `views`."""
         self._views = views
-        k = Kernel(self.module.target, self)
+        k = Kernel(self.target, self)
         function = self._written.function_for(k, group)
+        arguments, number = self._enlist(k, group)
+        return Launch(function, arguments, k.tasks, k.work, number)
+
+    def _enlist(self, k: Kernel, group: Group) -> tuple[tuple[View, ...], int]:
+        """Adds a written kernel to the list for profiles. Gives its arguments and its number."""
+        views = self._views
         arguments = [views[a] if isinstance(a, Value) else constant_view(a) for a in k.arguments]
         origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
         multiplied = group.anchor.inputs[:2] if group.anchor and k.multiply_adds != 0 else ()
@@ -61,7 +73,7 @@ class Assembly:
             sizes[0] = dims.minimum(sizes[0], sizes[-1])
         touched = sum(sizes, 0)
         self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds, factors, touched))
-        return Launch(function, tuple(arguments), k.tasks, k.work, len(self.kernels) - 1)
+        return tuple(arguments), len(self.kernels) - 1
 
     def weights_offset(self, buffer: Buffer) -> int:
         """Weights are laid out in the order of their first use."""

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from nnkiln import dims
+from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.compiler.assembly import Assembly
 from nnkiln.compiler.steps import (
@@ -52,7 +52,7 @@ def _pieces(items: Sequence[Item]) -> list[Sequence[Item]]:
     return [items[start : start + length] for start in range(0, len(items), length)]
 
 
-class _Writer:
+class Writer:
     """A function with access to the frame."""
 
     def __init__(
@@ -85,19 +85,19 @@ class _Writer:
             self.give_if(status.differs(0), status)
 
     def size(self, size: Size) -> Value:
-        if parts := self._parts(size, _Writer.size, i64):
+        if parts := self._parts(size, Writer.size, i64):
             return sum(parts[1:], parts[0])
         return self.f.value(size_in_frame(size, self.frame, self.assembly), i64)
 
     def _parts(
-        self, size: Size, compute: Callable[[_Writer, Size], Value], dtype: DType
+        self, size: Size, compute: Callable[[Writer, Size], Value], dtype: DType
     ) -> list[Value]:
         """The parts of a long sum, each from a function of its own. A short one has none."""
         if not isinstance(size, Expr) or len(size.terms) <= STEPS_PER_FUNCTION:
             return []
         names = []
         for terms in _pieces(size.terms):
-            part = _Writer(self.assembly, 1, frame=0, result=dtype)
+            part = Writer(self.assembly, 1, frame=0, result=dtype)
             part.f.give(compute(part, Expr(tuple(terms))))
             names.append(self.assembly.module.share("sum", part.f))
         return [self.f.call(name, self.frame, result=dtype) for name in names]
@@ -113,7 +113,7 @@ class _Writer:
         return self._roughly(size) > MAX_BYTES
 
     def _roughly(self, size: Size) -> Value:
-        if parts := self._parts(size, _Writer._roughly, f64):
+        if parts := self._parts(size, Writer._roughly, f64):
             return sum(parts[1:], parts[0])
 
         def real(x: Any) -> Value:
@@ -139,7 +139,7 @@ def write_measure(
     """The leading checks in `steps` happen here. `outputs` is the bytes that the caller gives."""
     bound: set[Dim] = set()
 
-    def bind(w: _Writer, numbered: tuple[int, Size]) -> None:
+    def bind(w: Writer, numbered: tuple[int, Size]) -> None:
         (index, size), shapes = numbered, w.f.pointer(w.f.parameters[1])
         dim = dims.as_atom(size)
         if isinstance(dim, Dim) and dim not in bound:
@@ -149,14 +149,14 @@ def write_measure(
         else:
             w.give_if(shapes[index].differs(w.size(size)), -Status.MISMATCH)
 
-    def guard(w: _Writer, index: int) -> None:
+    def guard(w: Writer, index: int) -> None:
         content = guards[inputs[index].name]
         expected = content.ravel().view(np.dtype(f"u{content.itemsize}"))
         actual = w.f.pointer(w.f.pointer(w.f.parameters[0])[index], expected.dtype)
         for place, bits in enumerate(expected.tolist()):
             w.give_if(actual[place].differs(bits), -Status.MISMATCH)
 
-    w = _Writer(assembly, 3, frame=2)
+    w = Writer(assembly, 3, frame=2)
     w.each(_numbered_sizes(inputs), bind)
     w.each([index for index, port in enumerate(inputs) if port.name in guards], guard)
     w.each(list(leading_checks(steps)), lambda w, c: w.give_if(w.size(c.slack) < 0, -c.code))
@@ -189,10 +189,10 @@ def _work(steps: Sequence[Step], bound: set[Dim]) -> Iterator[Size]:
 
 
 def write_shapes(assembly: Assembly, outputs: Sequence[Port]) -> None:
-    def store(w: _Writer, numbered: tuple[int, Size]) -> None:
+    def store(w: Writer, numbered: tuple[int, Size]) -> None:
         w.f.pointer(w.f.parameters[1])[numbered[0]] = w.size(numbered[1])
 
-    w = _Writer(assembly, 2, frame=0)
+    w = Writer(assembly, 2, frame=0)
     w.each(_numbered_sizes(outputs), store)
     w.f.give(0)
     assembly.module.define("shapes", w.f)
@@ -211,7 +211,7 @@ def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buff
     assembly.module.define("run", writer.f)
 
 
-class StepWriter(_Writer, ABC):
+class StepWriter(Writer, ABC):
     """Writes steps into a function that returns 0 or a failure code.
 
     It takes the tensors, the weights, the state, the workspace, the frame, and one word more that
@@ -277,7 +277,11 @@ class StepWriter(_Writer, ABC):
         self.each(steps, type(self)._step)
         self._sizes.clear()
 
-    def _stop_if_failed(self) -> None:
+    def scalar(self, view: View) -> Value:
+        """What the steps so far have left in a tensor of one element."""
+        return self.first(view).load()
+
+    def stop_if_failed(self) -> None:
         status = self.frame[FRAME_STATUS].cast(self.f.word)
         self.give_if(status.differs(0), status)
 
@@ -289,10 +293,10 @@ class StepWriter(_Writer, ABC):
             case Check(slack, code):
                 self.give_if(self.size(slack) < 0, code)
             case StopIfFailed():
-                self._stop_if_failed()
+                self.stop_if_failed()
             case ReadDim(dim, source, code):
-                self._stop_if_failed()
-                value = self.first(source).load()
+                self.stop_if_failed()
+                value = self.scalar(source)
                 self.give_if((value < dim.min) | (value > dim.max), code)
                 self.frame[slot(dim)] = value
                 self._sizes.clear()
@@ -307,7 +311,7 @@ class StepWriter(_Writer, ABC):
                 self.give_if(address.equals(0), Status.NO_MEMORY)
                 self.frame[self._block_slot(buffer)] = address
             case Branch(condition, if_true, if_false):
-                taken = self.first(condition).load()
+                taken = self.scalar(condition)
                 for flag, arm in ((taken, if_true), (~taken, if_false)):
                     with f.when(flag):
                         self.steps(arm)
@@ -316,23 +320,26 @@ class StepWriter(_Writer, ABC):
                 with f.forever() as leave_if:
                     count = self.frame[slot(counter)]
                     if isinstance(until, View):
-                        leave_if(~self.first(until).load())
+                        leave_if(~self.scalar(until))
                     else:
                         leave_if(count >= self.size(until))
                     if step.timed:
                         expired = self.expired(step, count)
                         self.give_if(expired | (count >= dims.MAX_DIM), Status.TIMEOUT)
                     self.steps(body)
-                    self._stop_if_failed()
+                    self.stop_if_failed()
                     self.frame[slot(counter)] = count + 1
 
+    def argument_words(self, step: Launch) -> list[Value]:
+        return [pointer.address for pointer in (self.frame, *map(self.first, step.arguments))]
+
     def _launch(self, step: Launch) -> None:
-        f = self.f
-        if len(step.arguments) >= self.room:
-            self.room = max(2 * len(step.arguments), 16)
-            self.arguments = f.local(self.room)
-        for index, pointer in enumerate([self.frame, *map(self.first, step.arguments)]):
-            self.arguments[index] = pointer.address
+        words = self.argument_words(step)
+        if len(words) > self.room:
+            self.room = max(2 * len(words), 16)
+            self.arguments = self.f.local(self.room)
+        for index, word in enumerate(words):
+            self.arguments[index] = word
         self.call_kernel(step)
 
 

@@ -33,6 +33,8 @@ from nnkiln.targets import Target
 
 def optimise(graph: Graph, target: Target) -> Graph:
     graph = simplify(graph)
+    if target.work_group:
+        return lower(shorten_sums(make_contiguous(graph)))
     if target.compact:
         graph = simplify(store_for_products(narrow_weights(graph), target))
         return lower(graph)
@@ -43,9 +45,12 @@ def optimise(graph: Graph, target: Target) -> Graph:
 
 
 def compile_network(network: Network, target: Target) -> Program:
-    assembly, plan = assemble(network, target)
+    return link_program(network, *assemble(network, target))
+
+
+def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
     return Program(
-        target=target.name,
+        target=assembly.target.name,
         image=link(assembly.module.object_code()),
         weights=assembly.weights(),
         state=plan.state,
@@ -75,7 +80,7 @@ def plan_network(network: Network, target: Target) -> tuple[Assembly, Plan]:
     assembly = Assembly(target)
     if not network.state and (batched := split_batch(network.graph)):
         return assembly, _plan_by_item(batched, optimise(batched.item, target), assembly)
-    return assembly, _plan(optimise(network.graph, target), network, assembly)
+    return assembly, plan_graph(optimise(network.graph, target), network, assembly)
 
 
 def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
@@ -94,7 +99,7 @@ def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
     return assembly, plan
 
 
-def _plan(graph: Graph, network: Network, assembly: Assembly) -> Plan:
+def plan_graph(graph: Graph, network: Network, assembly: Assembly) -> Plan:
     planned = frozenset(dims.dims_in(size for value in graph.inputs for size in value.shape))
     scheduler = Scheduler(assembly, planned, set(planned))
     tensors = [*graph.inputs[: len(network.inputs)], *graph.outputs[: len(network.outputs)]]

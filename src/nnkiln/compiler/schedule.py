@@ -55,7 +55,7 @@ class Scheduler:
                 self._homes.setdefault(value, home)
         self._choose_homes(graph)
         self._check(enumerate(graph.conditions))
-        for group in fuse(graph, narrow=self.assembly.module.target.compact):
+        for group in fuse(graph, narrow=self.assembly.target.compact):
             self._origins = group.last.origins
             self._group(group)
             if defined := group.last.op.defines():

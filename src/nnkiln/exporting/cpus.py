@@ -9,8 +9,8 @@ import numpy as np
 
 from nnkiln import targets
 from nnkiln.codegen import maths
+from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.module import Module
 from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.exporting.backend import Backend

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Value
 from nnkiln.compiler.assembly import Assembly

@@ -31,6 +31,10 @@ def row_spans(
     k: Kernel, outer: Sequence[Axis], row: Axis, cursor: Cursor, lanes: int
 ) -> Iterator[tuple[Cursor, Span]]:
     """The kernel's nest over all rows and along each. Use it like `Function.spans`."""
+    if k.target.work_group:
+        with k.nest([*outer, row.without_movement(row.extent)], cursor) as (at, (*_, position)):
+            yield at, Span(position, 1, 1)
+        return
     length = k.size(row.extent)
     block = lanes * VECTORS_PER_TASK
     enough_tasks = k.target.compact or dims.estimate(total(outer)) >= ENOUGH_TASKS

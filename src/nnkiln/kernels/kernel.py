@@ -10,8 +10,8 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from nnkiln import dims
+from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function, Span
-from nnkiln.codegen.llvm import word_type
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import graph
@@ -33,6 +33,8 @@ class Surroundings(Protocol):
     """What a kernel may ask of the compiler."""
 
     def strides(self, value: graph.Value) -> Shape: ...
+
+    def is_weight(self, value: graph.Value) -> bool: ...
 
     def slot(self, dim: Dim) -> int:
         """The dimension's place in the frame."""
@@ -90,14 +92,19 @@ class Kernel(Function):
         self.work: Size = 0
         self.multiply_adds: Size = 0
         self.choices: Hashable = ()  # what the weights' contents decided about the code
-        self._argument_words = self.pointer(self.parameters[0])
-        self._frame = self.pointer(self._argument_words[0], i64)
+        self._frame = self._find_frame()
         self._dealt: set[graph.Value] = set()
         self._dims: dict[Dim, Value] = {}
 
+    def _find_frame(self) -> Pointer:
+        return self.pointer(self.pointer(self.parameters[0])[0], i64)
+
     def _argument(self, source: graph.Value | Array) -> Pointer:
         self.arguments.append(source)
-        return self.pointer(self._argument_words[len(self.arguments)], source.dtype)
+        return self.pointer(self.pointer(self.parameters[0])[len(self.arguments)], source.dtype)
+
+    def _dimension(self, dim: Dim) -> Value:
+        return self._frame[self.surroundings.slot(dim)]
 
     def tensor(self, value: graph.Value) -> Tensor:
         strides = self.surroundings.strides(value)
@@ -124,7 +131,7 @@ class Kernel(Function):
         """Reads the dimensions in `sizes` now, outside the loops that will use them."""
         for dim in dims.dims_in(sizes):
             if dim not in self._dims:
-                self._dims[dim] = self._frame[self.surroundings.slot(dim)]
+                self._dims[dim] = self._dimension(dim)
 
     def size(self, size: Size) -> Index:
         result: Index = dims.fold(size, self._dims.__getitem__, _SIZE_FUNCTIONS)
@@ -138,7 +145,7 @@ class Kernel(Function):
     # Loops
 
     def moved(self, cursor: Cursor, axis: Axis, steps: Index) -> Cursor:
-        pairs = zip(cursor, axis.strides, strict=True)
+        pairs = zip(cursor, axis.strides[: len(cursor)], strict=True)
         return tuple(p if stride == 0 else p + steps * self.size(stride) for p, stride in pairs)
 
     @contextmanager
@@ -164,19 +171,26 @@ class Kernel(Function):
         self.tasks = total(axes[:shared])
         _, begin, end = self.parameters
         with self.loop(end, start=begin) as task:
-            positions: list[Index] = []
-            for axis in reversed(axes[1:shared]):
-                task, position = self._divide(task, self.size(axis.extent))
-                positions.insert(0, position)
-            positions[:0] = [task][:shared]
-            positions = [0 if a.extent == 1 else p for a, p in zip(axes, positions, strict=False)]
-            for axis, position in zip(axes, positions, strict=False):
-                cursor = self.moved(cursor, axis, position)
+            cursor, positions = self.locate(axes[:shared], cursor, task)
             with self.loops(axes[shared:], cursor) as (inner, rest):
                 yield inner, positions + rest
 
-    def _divide(self, task: Index, extent: Index) -> tuple[Index, Index]:
-        """Unsigned division is the cheaper."""
+    def locate(
+        self, axes: Sequence[Axis], cursor: Cursor, iteration: Index
+    ) -> tuple[Cursor, list[Index]]:
+        """What `loops` would yield in that iteration."""
+        positions: list[Index] = []
+        for axis in reversed(axes[1:]):
+            iteration, position = self.divide(iteration, self.size(axis.extent))
+            positions.insert(0, position)
+        positions[:0] = [iteration][: len(axes)]
+        positions = [0 if a.extent == 1 else p for a, p in zip(axes, positions, strict=True)]
+        for axis, position in zip(axes, positions, strict=True):
+            cursor = self.moved(cursor, axis, position)
+        return cursor, positions
+
+    def divide(self, task: Index, extent: Index) -> tuple[Index, Index]:
+        """The quotient and the remainder. Unsigned division is the cheaper."""
         unsigned = np.dtype(f"u{self.word.itemsize}")
         divisor = self.value(greater(extent, 1)).cast(unsigned)
         quotient = (self.value(task).cast(unsigned) // divisor).cast(self.word)

@@ -24,28 +24,39 @@ CHAINS = 4
 CHEAP_INSTRUCTIONS = 8
 
 
+class Reduction:
+    """A group's loops: `reduced` moves the first `inputs` tensors of `cursor`, and `kept` all."""
+
+    def __init__(self, k: Kernel, group: Group) -> None:
+        assert group.anchor is not None and isinstance(group.anchor.op, ops.Reduce)
+        self._op, self.source = op, source = group.anchor.op, group.anchor.inputs[0]
+        self.prologue, self.epilogue = Expression(k, group.before, source), Epilogue(k, group)
+        k.fetch(*source.shape)
+        k.name = "reduce"
+        self.inputs = len(self.prologue.cursor)
+        self.cursor = (*self.prologue.cursor, *self.epilogue.cursor)
+        self.identity = identity_of(op.combine, source.dtype)
+        axes = axes_of(source.shape, self.prologue.strides)
+        self.reduced = [axes[axis] for axis in op.axes]
+        kept_in = [axis for index, axis in enumerate(axes) if index not in op.axes]
+        pairs = zip(
+            kept_in, axes_of(self.epilogue.result.shape, self.epilogue.strides), strict=True
+        )
+        self.kept = [Axis(a.extent, a.strides + b.strides) for a, b in pairs]
+
+    def combine(self, a: Value, b: Value) -> Value:
+        return scalars.apply(self._op.combine, a, b)
+
+
 def reduction(k: Kernel, group: Group) -> None:
     """Vectors lie along the reduced axes where those are contiguous, else along the kept ones."""
-    assert group.anchor is not None and isinstance(group.anchor.op, ops.Reduce)
-    op, source = group.anchor.op, group.anchor.inputs[0]
-    prologue, epilogue = Expression(k, group.before, source), Epilogue(k, group)
-    k.fetch(*source.shape)
-    inputs = len(prologue.cursor)
-    axes = axes_of(source.shape, prologue.strides)
-    reduced = [axes[axis] for axis in op.axes]
-    kept_in = [axis for index, axis in enumerate(axes) if index not in op.axes]
-    kept_out = axes_of(epilogue.result.shape, epilogue.strides)
-    kept = [Axis(a.extent, a.strides + b.strides) for a, b in zip(kept_in, kept_out, strict=True)]
-    cursor = (*prologue.cursor, *epilogue.cursor)
-    outer, row = split_last(kept, len(cursor))
-    steps, run = split_last(reduced, inputs)
-    identity = identity_of(op.combine, source.dtype)
+    r = Reduction(k, group)
+    source, prologue, epilogue, combine = r.source, r.prologue, r.epilogue, r.combine
+    cursor, inputs, identity = r.cursor, r.inputs, r.identity
+    outer, row = split_last(r.kept, len(cursor))
+    steps, run = split_last(r.reduced, inputs)
     chains = CHAINS if prologue.instructions <= CHEAP_INSTRUCTIONS and not k.target.compact else 1
-    k.name = "reduce"
     k.work = source.type.size * prologue.instructions // k.lanes(source.dtype)
-
-    def combine(a: Value, b: Value) -> Value:
-        return scalars.apply(op.combine, a, b)
 
     if row.extent == 1 or (1 in run.strides and run.extent != 1 and 1 not in row.strides[:inputs]):
         lanes = vector_lanes(k, prologue.dtypes, run)
@@ -62,7 +73,7 @@ def reduction(k: Kernel, group: Group) -> None:
             epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), result)
         return
 
-    window = merged(reduced)
+    window = merged(r.reduced)
     unrolled = all(isinstance(a.extent, int) and a.extent > 0 for a in window)
     unrolled = unrolled and dims.at_most(total(window), MAX_UNROLLED) and not k.target.compact
     lanes = vector_lanes(k, [*prologue.dtypes, *epilogue.dtypes], row)

@@ -22,6 +22,7 @@ def load(
     loop_timeout: float = 30.0,
     denormals: Literal["flush", "keep"] = "flush",
     target: str = "host",
+    engine: str = "cpu",
     cache: CacheOption = True,
     cache_blob: bytes | None = None,
 ) -> Model:
@@ -35,6 +36,7 @@ def load(
     loop_timeout: the seconds that a run may spend once it has entered a loop.
     denormals: whether floats below the normal range become zero during a run.
     target: the kind of CPU to generate code for; this machine must be able to run it.
+    engine: "opencl" runs the model on the best OpenCL device, and "opencl:1" on the second.
     cache: whether to keep compiled code in the user's cache folder; or another folder for it.
     cache_blob: bytes from `Model.cache_blob`, to use instead of compiling.
     """
@@ -48,6 +50,7 @@ def load(
         loop_timeout=loop_timeout,
         denormals=denormals,
         target=target,
+        engine=engine,
         cache=cache,
         cache_blob=cache_blob,
     )

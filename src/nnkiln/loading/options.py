@@ -27,14 +27,17 @@ def thread_count(threads: int | str) -> int:
     return int(threads)
 
 
-def run_options(threads: int | str, denormals: str, loop_timeout: float) -> RunOptions:
+def run_options(threads: int | str, denormals: str, loop_timeout: float, engine: str) -> RunOptions:
+    kind, colon, number = engine.partition(":") if isinstance(engine, str) else ("", "", "")
+    if engine != "cpu" and (kind != "opencl" or (colon and not number.isdecimal())):
+        raise InvalidInput(f'the engine must be "cpu", "opencl" or like "opencl:1", not {engine!r}')
     if denormals not in ("flush", "keep"):
         raise InvalidInput(f'denormals must be "flush" or "keep", not {denormals!r}')
     if not isinstance(loop_timeout, int | float) or not loop_timeout > 0:
         raise InvalidInput(
             f"loop_timeout must be a positive number of seconds, not {loop_timeout!r}"
         )
-    return RunOptions(thread_count(threads), denormals == "flush", loop_timeout)
+    return RunOptions(thread_count(threads), denormals == "flush", loop_timeout, engine)
 
 
 def fixed_values(inputs: Sequence[Port], constants: Mapping[str, Any]) -> dict[str, Array]:

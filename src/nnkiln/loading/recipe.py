@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from nnkiln import limits, targets
+from nnkiln import limits
 from nnkiln.errors import InvalidModel, InvalidState
 from nnkiln.loading import external, options, progress
+from nnkiln.loading.hardware import Hardware
 from nnkiln.loading.images import cached_image, native_runtime
 from nnkiln.loading.sources import read_source
 from nnkiln.loading.store import Store
@@ -43,11 +44,13 @@ class Recipe:
         rounding: str | None = None,
         signature: str | None = None,
         target: str = "host",
+        engine: str = "cpu",
+        flush_denormals: bool = True,
         cache: CacheOption = True,
         cache_blob: bytes | None = None,
         size_limit: limits.Limit = limits.FILE_BYTES,
     ) -> None:
-        self._begin(target, cache, cache_blob)
+        self._begin(target, cache, cache_blob, engine, flush_denormals)
         self._rounding = rounding
         self._signature = signature
         self._source = read_source(source, size_limit)
@@ -64,10 +67,17 @@ class Recipe:
         ports = options.with_shapes(self.description.inputs, {**(shapes or {}), **pinned})
         self.inputs = tuple(port for port in ports if port.name not in self._fixed)
 
-    def _begin(self, target: str, cache: CacheOption, cache_blob: bytes | None) -> None:
+    def _begin(
+        self,
+        target: str,
+        cache: CacheOption,
+        cache_blob: bytes | None,
+        engine: str = "cpu",
+        flush_denormals: bool = True,
+    ) -> None:
         """Sets up all that belongs to one process."""
-        self._asked = (target, cache)
-        self._target = targets.find_runnable(target)
+        self._asked = (target, cache, engine, flush_denormals)
+        self._hardware = Hardware(target, engine, flush_denormals)
         self._store = Store(cache, cache_blob)
         self.cache = self._store.cache
         self.compiles = self.cache_hits = 0
@@ -79,7 +89,7 @@ class Recipe:
         """Raises NeedsFacts if `facts` are not enough."""
         key = self._program_key(facts)
         try:
-            found = self._needs.get(key) or self._store.get(key)
+            found = self._needs.get(key) or self._hardware.unless_stale(self._store.get(key))
             is_hit = found is not None
             if not is_hit:
                 found = self._store.put(key, self._source.name, self._compile(facts))
@@ -122,7 +132,12 @@ class Recipe:
         kept = ("description", "inputs", "model_bytes", "_rounding", "_external", "_fixed")
         state = {name: getattr(self, name) for name in (*kept, "_signature")}
         made = self._store.export(self._subject(), self._records())
-        return {**state, "_source": self._source.portable(), "begin": (*self._asked, made)}
+        target, cache, *device = self._asked
+        return {
+            **state,
+            "_source": self._source.portable(),
+            "begin": (target, cache, made, *device),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._begin(*state.pop("begin"))
@@ -154,7 +169,7 @@ class Recipe:
             signature=self._signature,
             constants=self._fixed,
             facts=facts,
-            target=repr(self._target),
+            hardware=self._hardware.identity,
         )
 
     def _describe(self) -> tuple[Description, tuple[str, ...]]:
@@ -183,7 +198,6 @@ class Recipe:
 
     def _compile(self, facts: Facts) -> Program | NeedsFacts:
         with progress.compiling(self._source.name), limits.within_memory("compiling the model"):
-            from nnkiln.compiler.pipeline import compile_network
             from nnkiln.frontends.network import translate
 
             try:
@@ -192,7 +206,7 @@ class Recipe:
                 self._check_external_files()
                 return _without_traceback(needs)
             self._check_external_files()
-            return compile_network(network, self._target)
+            return self._hardware.compile(network)
 
     def _check_external_files(self) -> None:
         for name, file in self._external.items():

@@ -72,6 +72,7 @@ class Runtime:
         loop_timeout: float = 30.0,
         denormals: Literal["flush", "keep"] = "flush",
         target: str = "host",
+        engine: str = "cpu",
         cache: CacheOption = True,
         cache_blob: bytes | None = None,
     ) -> Model:
@@ -84,7 +85,7 @@ class Runtime:
         for option, value in (("shapes", shapes), ("constants", constants)):
             if value is not None and not isinstance(value, Mapping):
                 raise InvalidInput(f"{option} must be a dict by input name, not {value!r}")
-        settings = options.run_options(threads, denormals, loop_timeout)
+        settings = options.run_options(threads, denormals, loop_timeout, engine)
         self._registry.require_room()
         recipe = Recipe(
             source,
@@ -93,6 +94,8 @@ class Runtime:
             rounding=rounding,
             signature=signature,
             target=target,
+            engine=engine,
+            flush_denormals=settings.flush_denormals,
             cache=cache,
             cache_blob=cache_blob,
             size_limit=limits.file_bytes(self.capability.max_model_bytes),

@@ -45,6 +45,7 @@ class Store:
 
     def put(self, key: bytes, label: str, record: Any) -> Any:
         """Gives the stored form if there is one, since its weights are shared."""
+        self._given.pop(key, None)  # it proved stale
         if self._folder is None:
             return record
         self._folder.put(key, label, record)

@@ -34,12 +34,13 @@ _STATUSES = (
 def prepare(model: Model, *, loop_timeout: float = 2.0, **options: Any) -> PreparedModel:
     """Validates and compiles a model for requests. `loop_timeout` is in seconds, and at most 15.
 
-    The other options are `threads`, `denormals`, `target`, `cache` and `cache_blob`, as for
-    `nnkiln.load`.
+    The other options are `threads`, `denormals`, `target`, `engine`, `cache` and `cache_blob`, as
+    for `nnkiln.load`.
     """
     if not isinstance(model, Model):
         raise InvalidInput(f"prepare takes an nnapi.Model, not {type(model).__name__}")
-    if unknown := options.keys() - {"threads", "denormals", "target", "cache", "cache_blob"}:
+    known = {"threads", "denormals", "target", "engine", "cache", "cache_blob"}
+    if unknown := options.keys() - known:
         raise InvalidInput(f"prepare has no option {min(unknown)!r}")
     if isinstance(loop_timeout, int | float) and loop_timeout > _MAX_LOOP_TIMEOUT:
         raise InvalidInput(f"loop_timeout is at most {_MAX_LOOP_TIMEOUT} s, not {loop_timeout}")

@@ -99,7 +99,7 @@ class Descriptor:
     @property
     def cache_blob_id(self) -> bytes:
         """A key to keep the primitive's blob under. It is the same in every process."""
-        return key_of("primitive", request=self._request, target=repr(self.engine._target))
+        return key_of("primitive", request=self._request, hardware=self.engine._hardware.identity)
 
     @property
     def _subject(self) -> bytes:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from nnkiln.compiler.pipeline import compile_network
 from nnkiln.frontends.common import activations, normalization, pooling
 from nnkiln.frontends.network import Network
 from nnkiln.ir import build
@@ -43,7 +42,7 @@ def compile_primitive(desc: Descriptor) -> Program:
         arrays = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
         graph = builder.finish([_Writer(desc, arrays).result()])
     network = Network(graph, inputs, (_port("dst", desc.dst),), (), {})
-    return compile_network(network, desc.engine._target)
+    return desc.engine._hardware.compile(network)
 
 
 def _port(name: str, memory: MemoryDesc) -> Port:

@@ -41,7 +41,8 @@ class Primitive:
         ).entry()
 
     def _find_program(self) -> Program:
-        program: Program | None = self._store.get(self._key)
+        stored = self._store.get(self._key)
+        program: Program | None = self.desc.engine._hardware.unless_stale(stored)
         self.origin = "blob" if self._store.was_given(self._key) else "disk"
         if program is None:
             from nnkiln.primitives.graphs import compile_primitive

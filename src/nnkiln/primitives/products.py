@@ -72,6 +72,12 @@ def _zero_point(name: str, desc: MemoryDesc, value: int) -> int:
     return integer(f"{name}_zero_point", value, limits.min, limits.max)
 
 
+def _in_panels(engine: Engine, src: MemoryDesc, count: int, rank: int, **axes: int) -> str | None:
+    """None for a device, whose kernels stage weights from any plain layout."""
+    target = engine._target
+    return None if target.work_group else panels_for(target, src.dtype, count).layout(rank, **axes)
+
+
 def _result(
     dst: MemoryDesc | None, dims: tuple[int, ...], src: MemoryDesc, scales: MemoryDesc | None
 ) -> MemoryDesc:
@@ -120,7 +126,7 @@ class Convolution(Product):
         require(outputs % groups == 0, f"{outputs} outputs do not divide into {groups} groups")
         dst = _result(dst, (src.dims[0], outputs, *geometry.positions(src)), src, scales)
         rank = len(src.dims)
-        panels = panels_for(engine._target, src.dtype, outputs).layout(rank, outputs=0, inputs=1)
+        panels = _in_panels(engine, src, outputs, rank, outputs=0, inputs=1)
         vars(self)["_kernel_layout"] = panels if groups == 1 else None
         tensors = {
             "src": (src, "channels_last"),
@@ -163,7 +169,7 @@ class MatMul(Product):
             require(size in (1, batch[axis]) or batch[axis] == 1, problem)
             batch[axis] = max(batch[axis], size)
         dst = _result(dst, (*batch, rows, weights.dims[-1]), src, scales)
-        panels = panels_for(engine._target, src.dtype, dst.dims[-1]).layout(2, outputs=1, inputs=0)
+        panels = _in_panels(engine, src, dst.dims[-1], 2, outputs=1, inputs=0)
         vars(self)["_kernel_layout"] = panels if len(weights.dims) == 2 else None
         tensors = {
             "src": (src, "plain"),

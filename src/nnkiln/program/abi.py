@@ -45,6 +45,7 @@ class Status(IntEnum):
     POOL_EMPTY = 7
     QUEUE_FULL = 8
     IN_USE = 9
+    DEVICE = 10
     FIRST_CHECK = 16
 
 
@@ -66,11 +67,15 @@ class Host(ctypes.Structure):
 
 
 class Workspace(ctypes.Structure):
-    """All that one run at a time needs of its own. It starts as a Host does."""
+    """All that one run at a time needs of its own. It starts as a Host does.
+
+    While `timed` is set, a run on a device leaves its kernels' time in `device_nanoseconds`.
+    """
 
     _fields_ = words(
         "launch", "reserve", "expired", "instance", "pool", "deadline", "memory", "capacity",
         "reserved", "frame", "tensors", "input_shapes", "output_shapes", "blocks", "objects",
+        "timed", "device_nanoseconds",
     )  # fmt: skip
 
 

@@ -32,6 +32,9 @@ class Program:
 
     `state` is the initial content of the state. `guards` are the inputs that must have given
     contents. `checks` are the messages of the failure codes from `Status.FIRST_CHECK` on.
+
+    A program for an OpenCL device has that driver's `binary`, and the `entry_points` in it that
+    its `run` launches, by number. Its weights and its workspace are on the device.
     """
 
     target: str
@@ -47,3 +50,5 @@ class Program:
     workspace_bytes: Size
     checks: tuple[str, ...]
     kernels: tuple[KernelInfo, ...]
+    binary: bytes = b""
+    entry_points: tuple[str, ...] = ()

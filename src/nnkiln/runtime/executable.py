@@ -6,7 +6,7 @@ import ctypes
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,13 +18,17 @@ from nnkiln.program.program import Program
 from nnkiln.runtime.memory import Code, State, aligned
 from nnkiln.runtime.native import NativeRuntime
 
+if TYPE_CHECKING:
+    from nnkiln.runtime.opencl.resident import Resident
+
 
 class RunOptions(NamedTuple):
-    """The options that need no other code, only other settings."""
+    """How a program is run. On the CPU these need no other code, only other settings."""
 
     threads: int
     flush_denormals: bool
     loop_timeout: float
+    engine: str = "cpu"
 
 
 class LoopTimeout(LimitExceeded):
@@ -47,9 +51,9 @@ class Executable:
         self.usage = Usage() if usage is None else usage
         self.output_names = tuple(port.name for port in program.outputs)
         self._options = options
+        self._resident: Resident | None = None
         with limits.within_memory("loading the model"):
-            code, weights = Code(program.image), aligned(program.weights)
-        self._memory: tuple[object, ...] = (code, weights)
+            code, weights = self._load_here() if options.engine == "cpu" else self._load_on_device()
         self._state = state
         ports = (*program.inputs, *program.outputs)
         late = (False,) * len(program.inputs) + program.late_outputs
@@ -63,7 +67,7 @@ class Executable:
             run=code.address("run"),
             measure=code.address("measure"),
             shapes=code.address("shapes"),
-            weights=weights.ctypes.data,
+            weights=weights,
             state=state.content.ctypes.data if state else 0,
             state_mutex=state.mutex.ctypes.data if state else 0,
             ports=ctypes.addressof(self._ports),
@@ -86,6 +90,20 @@ class Executable:
         self._free_workspaces = weakref.finalize(self, _free_workspaces, native, self.instance)
         self._free_workspaces.atexit = False
 
+    def _load_here(self) -> tuple[Code, int]:
+        """Gives the code, and what its `run` takes as the weights."""
+        code, weights = Code(self.program.image), aligned(self.program.weights)
+        self._memory: tuple[object, ...] = (code, weights)
+        return code, weights.ctypes.data
+
+    def _load_on_device(self) -> tuple[Code, int]:
+        from nnkiln.runtime.opencl.resident import Resident
+
+        self._resident = Resident(self.program, self._options.engine)
+        code = Code(self.program.image, library=self._resident.library)
+        self._memory = (code,)
+        return code, self._resident.address
+
     def builtin(self, declined: Callable[..., Any] | None = None) -> Callable[..., Any]:
         """Runs on clean arrays. Anything else goes to `declined`, or gives None."""
         return self.native.builtin(self.binding, self, declined, self.fail)
@@ -93,10 +111,13 @@ class Executable:
     def free(self) -> None:
         """Only once it is closed and no run is in flight. What describes the program remains."""
         self._free_workspaces()
-        self._memory = ()
-        self.program = replace(self.program, image=Image(b"", {}, {}), weights=np.empty(0))
+        self._memory, self._resident = (), None
+        nothing = Image(b"", {}, {})
+        self.program = replace(self.program, image=nothing, weights=np.empty(0), binary=b"")
 
     def failure(self, status: int) -> Error:
+        if self._resident and (error := self._resident.failure(status)):
+            return error
         if status >= Status.FIRST_CHECK:
             return InvalidInput(self.program.checks[status - Status.FIRST_CHECK])
         if status == Status.NO_MEMORY:
@@ -106,7 +127,7 @@ class Executable:
             return LoopTimeout(f"a loop ran for longer than loop_timeout={seconds} s")
         if status == Status.MISMATCH:
             return InvalidInput("an input changed while the model was using it")
-        assert status == Status.CLOSED, status
+        assert status in (Status.CLOSED, Status.DEVICE), status
         return unloaded()
 
     def fail(self, status: int) -> NoReturn:

@@ -37,7 +37,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds: `running` on a worker, and in `total` from submission to the job's end."""
+    """Seconds: `running` on a worker, and in `total` from submission to the job's end.
+
+    On an OpenCL device, `running` is the time of the kernels, by the device's own clock.
+    """
 
     running: float
     total: float

@@ -22,10 +22,10 @@ _process = ctypes.CDLL(None, use_errno=True)
 
 
 @functools.cache
-def _import_address(name: str) -> int:
-    """From Python or the C library; else the maths library; else float16's conversion routines."""
+def _import_address(name: str, library: ctypes.CDLL | None) -> int:
+    """From `library`, Python or the C library; else the maths library; else float16's routines."""
     for path in (None, "libm.so.6", "libgcc_s.so.1"):
-        if function := getattr(ctypes.CDLL(path), name, None):
+        if function := getattr(library, name, None) or getattr(ctypes.CDLL(path), name, None):
             return ctypes.cast(function, ctypes.c_void_p).value or 0
     raise Unsupported(f"this system's libraries lack the function {name}")
 
@@ -33,16 +33,19 @@ def _import_address(name: str) -> int:
 class Code:
     """An image in executable memory, which is never writable at the same time.
 
-    It may import the functions of `base`, which must outlive it.
+    It may import the functions of `base`, which must outlive it, and those of a `library`.
     """
 
-    def __init__(self, image: Image, base: Code | None = None) -> None:
+    def __init__(
+        self, image: Image, base: Code | None = None, library: ctypes.CDLL | None = None
+    ) -> None:
         self._functions = image.functions
         self._pages = mmap.mmap(-1, len(image.code), flags=mmap.MAP_PRIVATE)
         self._pages.write(image.code)
         for name, offset in image.imports.items():
-            find = base.address if base and name in base._functions else _import_address
-            struct.pack_into("<Q", self._pages, offset, find(name))
+            inherited = base.address(name) if base and name in base._functions else 0
+            address = inherited or _import_address(name, library)
+            struct.pack_into("<Q", self._pages, offset, address)
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
         start, size = ctypes.c_void_p(self._start), ctypes.c_size_t(len(image.code))
         if _process.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):

@@ -123,11 +123,18 @@ def serve_task(f: Function, address: Value) -> None:
     taken = f.call("take_workspace", task["instance"])
     with f.when(taken.equals(0)):
         f.give(Status.NO_MEMORY)
+    workspace = f.record(taken, Workspace)
     with f.when(task["timed"].differs(0)):
         task["run_nanoseconds"] = -nanoseconds(f)
+        workspace["timed"], workspace["device_nanoseconds"] = 1, -1
     status = f.call("serve_in", address, taken)
     with f.when(task["timed"].differs(0)):
-        task["run_nanoseconds"] += nanoseconds(f)
+        on_host, on_device = (
+            task["run_nanoseconds"] + nanoseconds(f),
+            workspace["device_nanoseconds"],
+        )
+        task["run_nanoseconds"] = (on_device < 0).select(on_host, on_device)
+        workspace["timed"] = 0
     f.call("give_back_workspace", taken)
     f.give(status)
 

@@ -1,0 +1,49 @@
+"""The compiler for OpenCL devices. The graph, the passes and the plan are those of the CPU's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nnkiln import dims
+from nnkiln.compiler import functions
+from nnkiln.compiler.opencl.assembly import DeviceAssembly
+from nnkiln.compiler.opencl.run import write_run
+from nnkiln.compiler.pipeline import Plan, link_program, optimise, plan_graph
+from nnkiln.compiler.storage import bytes_of
+from nnkiln.errors import LimitExceeded, Unsupported
+from nnkiln.frontends.network import Network
+from nnkiln.program.program import Program
+from nnkiln.runtime.opencl.devices import Device
+from nnkiln.targets import Target
+
+
+def compile_for_device(
+    network: Network, host: Target, device: Device, *, flush_denormals: bool
+) -> Program:
+    assembly, plan = assemble(network, device.target, host)
+    program = link_program(network, assembly, plan)
+    sizes = {"weights": program.weights.nbytes, "workspace": dims.estimate(plan.workspace_bytes)}
+    for name, size in sizes.items():
+        if size > device.max_buffer_bytes:
+            raise LimitExceeded(
+                f"the model's {name} would take {size:,} bytes, and one buffer on {device.name} "
+                f"holds {device.max_buffer_bytes:,}"
+            )
+    entry_points = tuple(assembly.entry_points)
+    binary = device.compile(assembly.source(), flush_denormals) if entry_points else b""
+    return replace(program, binary=binary, entry_points=entry_points)
+
+
+def assemble(network: Network, target: Target, host: Target) -> tuple[DeviceAssembly, Plan]:
+    """The kernels' source, and the functions that queue them from the `host`."""
+    assembly = DeviceAssembly(target, host)
+    plan = plan_graph(optimise(network.graph, target), network, assembly)
+    if assembly.refusals:
+        raise Unsupported(*assembly.refusals)
+    inputs = [bytes_of(value.type) for value in network.graph.inputs[: len(network.inputs)]]
+    outputs = [view.buffer.bytes for view in plan.outputs if view.buffer.kind == "tensor"]
+    elsewhere = dims.sum_of([*outputs, plan.workspace_bytes])
+    functions.write_measure(assembly, network.inputs, network.guards, plan.steps, 0, elsewhere)
+    write_run(assembly, plan, inputs)
+    functions.write_shapes(assembly, network.outputs)
+    return assembly, plan

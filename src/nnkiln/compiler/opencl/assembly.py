@@ -1,0 +1,63 @@
+"""Collects a program whose kernels are OpenCL C."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nnkiln.codegen.opencl import PRELUDE
+from nnkiln.compiler.assembly import Assembly
+from nnkiln.compiler.functions import LOOP_WORK
+from nnkiln.compiler.steps import Launch
+from nnkiln.compiler.storage import View
+from nnkiln.dims import Dim
+from nnkiln.errors import Unsupported
+from nnkiln.ir.graph import Value
+from nnkiln.kernels.opencl import write_device_kernel
+from nnkiln.kernels.opencl.kernel import DeviceKernel
+from nnkiln.passes.fuse import Group
+from nnkiln.targets import Target
+
+
+@dataclass(frozen=True)
+class DeviceLaunch(Launch):
+    """Its `tasks` are work groups. `entry` is the function's number among the entry points."""
+
+    entry: int
+    group_size: int
+    parameters: tuple[Dim | View, ...]
+
+
+class DeviceAssembly(Assembly):
+    """`refusals` name the nodes that cannot run."""
+
+    def __init__(self, target: Target, host: Target) -> None:
+        super().__init__(target, host)
+        self.entry_points: list[str] = []
+        self.refusals: dict[str, None] = {}
+        self.kernels_may_fail = False
+        self._definitions = [PRELUDE]
+        self._entries: dict[str, int] = {}
+
+    def launch(self, group: Group, views: Mapping[Value, View]) -> Launch:
+        self._views = views
+        k = DeviceKernel(self.target, self)
+        try:
+            write_device_kernel(k, group)
+        except Unsupported as error:
+            origins = [origin for node in group.nodes for origin in node.origins]
+            self.refusals[": ".join([*origins[:1], str(error)])] = None
+            return Launch("", (), 0, 0, 0)
+        arguments, number = self._enlist(k, group)
+        self.kernels_may_fail |= k.may_fail
+        entry = self._entries.setdefault(k.code.text("_", k.group_size), len(self._entries))
+        if entry == len(self.entry_points):
+            self.entry_points.append(f"{k.name}_{entry}")
+            self._definitions.append(k.code.text(self.entry_points[entry], k.group_size))
+        given = tuple(arguments[p] if isinstance(p, int) else p for p in k.parameters_given)
+        # A run waits for the device, so it counts as long however little there is to do.
+        name, work = self.entry_points[entry], LOOP_WORK
+        return DeviceLaunch(name, arguments, k.tasks, work, number, entry, k.group_size, given)
+
+    def source(self) -> str:
+        return "\n".join(self._definitions)

@@ -1,0 +1,1 @@
+"""Programs on OpenCL devices. Only a model or an engine that asks for one imports this."""

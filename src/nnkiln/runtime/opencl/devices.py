@@ -1,0 +1,161 @@
+"""The machine's OpenCL devices, and their drivers' compilers."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from dataclasses import replace
+from typing import Any
+
+from nnkiln import targets
+from nnkiln.errors import Error, InvalidState, Unsupported
+from nnkiln.program.device import MAX_BUFFER_BYTES
+from nnkiln.runtime.native import keep_forever
+
+try:
+    import pyopencl as cl
+except ImportError:
+    raise Unsupported("the OpenCL engine needs an extra: pip install '.[opencl]'") from None
+
+__all__ = ["FORKED", "Device", "DriverError", "all_devices", "cl", "find_device", "loader"]
+
+# What nearly every GPU allows, whatever a kernel's use of registers.
+GPU_WORK_GROUP = 256
+# A CPU runs a group as a loop. On PoCL, a float convolution was four times as fast as with 256.
+CPU_WORK_GROUP = 64
+
+_NO_DRIVER = (
+    "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU: "
+    "apt install pocl-opencl-icd"
+)
+FORKED = (
+    "OpenCL cannot be used in a process that was forked after its parent used it; "
+    'start processes with multiprocessing\'s "spawn" or "forkserver"'
+)
+
+
+class DriverError(Error):
+    """The driver reported a failure."""
+
+
+class Device:
+    """`identity` holds all that a compiled program depends on."""
+
+    def __init__(self, handle: cl.Device) -> None:
+        self._handle = handle
+        platform = handle.platform
+        self.name, self.platform = handle.name.strip(), platform.name.strip()
+        self.driver = handle.driver_version.strip()
+        self.is_gpu = bool(handle.type & cl.device_type.GPU)
+        self.memory_bytes = handle.global_mem_size
+        self.max_buffer_bytes = min(handle.max_mem_alloc_size // 4096 * 4096, MAX_BUFFER_BYTES)
+        self.keeps_denormals = bool(handle.single_fp_config & cl.device_fp_config.DENORM)
+        wanted = GPU_WORK_GROUP if self.is_gpu else CPU_WORK_GROUP
+        items = min(handle.max_work_group_size, handle.max_work_item_sizes[0], wanted)
+        self.target = replace(
+            targets.SCALAR,
+            name="opencl",
+            compact=False,
+            has_fma=True,
+            has_rounding=True,
+            has_doubles="cl_khr_fp64" in handle.extensions.split(),
+            work_group=1 << (items.bit_length() - 1),
+            compute_units=handle.max_compute_units,
+        )
+        self.identity = (
+            *(self.platform, platform.version, handle.vendor, self.name, handle.version),
+            *(self.driver, repr(self.target)),
+        )
+        self._latest: tuple[bytes, cl.Program] | None = None
+
+    @functools.cached_property
+    def context(self) -> cl.Context:
+        try:
+            context = cl.Context([self._handle])
+        except cl.Error as error:
+            raise DriverError(f"{self.name} cannot be opened: {error}") from None
+        keep_forever(context)  # job workers may still be using it while Python exits
+        return context
+
+    def compile(self, source: str, flush_denormals: bool) -> bytes:
+        """The driver's binary for this device."""
+        options = ["-w", *["-cl-denorms-are-zero"] * flush_denormals]
+        # Quantising divides, and must round as the CPU does.
+        if self._handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        try:
+            # pyopencl's own wrapper would keep a second cache, in another folder.
+            program: Any = cl._cl._Program(self.context, source)
+            program.build(" ".join(options).encode())
+            binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
+        except cl.Error as error:
+            raise Unsupported(
+                f"the driver of {self.name} cannot compile the model: {error}"
+            ) from None
+        return binary
+
+    def load(self, binary: bytes) -> cl.Program:
+        """The latest is kept, since a binary is tried when it is found, and then used."""
+        latest = self._latest
+        if latest is None or latest[0] != binary:
+            try:
+                latest = binary, cl.Program(self.context, [self._handle], [binary]).build()
+            except cl.Error as error:
+                raise DriverError(f"{self.name} refuses a compiled program: {error}") from None
+            self._latest = latest
+        return latest[1]
+
+    def accepts(self, binary: bytes) -> bool:
+        """A driver can change without saying so in its version."""
+        try:
+            return not binary or self.load(binary) is not None
+        except DriverError:
+            return False
+
+
+@functools.cache
+def _discovered() -> tuple[int, tuple[Device, ...]]:
+    """The process that met the drivers, and their devices."""
+    found = [
+        handle
+        for platform in _or_none(cl.get_platforms)
+        for handle in _or_none(platform.get_devices)
+    ]
+    usable = (h for h in found if h.available and h.compiler_available and h.endian_little)
+    return os.getpid(), tuple(sorted(map(Device, usable), key=lambda device: not device.is_gpu))
+
+
+def _or_none(query: Any) -> Any:
+    """OpenCL reports an empty list as an error."""
+    try:
+        return query()
+    except cl.Error:
+        return []
+
+
+def all_devices() -> tuple[Device, ...]:
+    """GPUs come first. Raises Unsupported if there is none."""
+    process, devices = _discovered()
+    if not devices:
+        raise Unsupported(_NO_DRIVER)
+    if process != os.getpid():
+        raise InvalidState(FORKED)
+    return devices
+
+
+def find_device(engine: str) -> Device:
+    """For "opencl", or "opencl:1"."""
+    devices, number = all_devices(), int(engine.partition(":")[2] or 0)
+    if number >= len(devices):
+        names = ", ".join(
+            f"opencl:{index} is {device.name}" for index, device in enumerate(devices)
+        )
+        raise Unsupported(f"this machine has no {engine}; {names}")
+    return devices[number]
+
+
+@functools.cache
+def loader() -> ctypes.CDLL:
+    """The OpenCL library that pyopencl uses, which may be its own copy."""
+    return ctypes.CDLL(cl._cl.__file__)
