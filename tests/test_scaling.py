@@ -1,6 +1,7 @@
 """Compiling takes work in proportion to the graph. The work is counted, and never timed."""
 
 import cProfile
+import itertools
 from collections import Counter
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import onnx
 import pytest
 from long_graphs import SHAPES
 from onnx_frontend.graphs import assert_close, parse, run_compiled, run_peer
+from tflite_frontend import writer
 
 import nnkiln
 from nnkiln import targets
@@ -108,6 +110,20 @@ def test_repeated_cropping_may_leave_nothing():
         rows = np.arange(8 * length, dtype=np.float32).reshape(length, 8) % 5
         feed = {model.inputs[0].name: rows}
         assert_close(list(model.run(feed).values()), run_peer(data, feed))
+
+
+@pytest.mark.parametrize("end", [None, -1])
+def test_repeated_cropping_in_tflite(end):
+    tensors = [writer.Tensor(np.float32, (99,), dynamic=(0,)) for _ in range(21)]
+    bounds = [writer.constant([number]) for number in (1, end or 0, 1)]
+    nodes = [
+        writer.node("STRIDED_SLICE", [x, *bounds], y, "StridedSlice", end_mask=end is None)
+        for x, y in itertools.pairwise(tensors)
+    ]
+    model = nnkiln.load(writer.write(writer.Graph(tensors[:1], tensors[-1:], nodes)), cache=False)
+    for length in (1, 20, 21, 40, 41, 99):
+        x = np.arange(length, dtype=np.float32)
+        np.testing.assert_array_equal(model(x), x[20 : end and 20 * end])
 
 
 def test_a_split_entry_still_refuses_sizes_that_disagree(low_thresholds):

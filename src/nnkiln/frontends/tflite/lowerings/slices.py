@@ -51,10 +51,14 @@ def _range(x: Value, axis: int, begin: Value | None, end: Value | None, step: in
         if index is None:
             return build.constant(default, i64)
         index = _wrapped(index, extent)
-        return _between(index if step > 0 else -index + (extent - 1), 0, extent)
+        forward = index if step > 0 else -index + (extent - 1)
+        return build.apply("max", build.apply("min", forward, extent), 0)
 
     first = bound(begin, 0)
-    count = (build.apply("max", bound(end, extent) - first, 0) + (abs(step) - 1)) // abs(step)
+    # Unclamped, a fixed beginning gives the same count by a formula that names the extent once.
+    stated = -1 if step < 0 or begin is None or begin.constant is None else int(begin.constant)
+    span = bound(end, extent) - (stated if stated >= 0 else first)
+    count = (build.apply("max", span, 0) + (abs(step) - 1)) // abs(step)
     return build.slice_axis(
         source, axis, _at_most(extent, first), _at_most(extent, count), abs(step)
     )
