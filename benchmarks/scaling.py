@@ -31,7 +31,7 @@ def measure(shape, nodes):
     """CPU seconds and megabytes."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in ("first", "measured")]
-        for path, size in zip(paths, (1, nodes), strict=True):
+        for path, size in zip(paths, (3, nodes), strict=True):
             path.write_bytes(SHAPES[shape](size))
         output = subprocess.check_output([sys.executable, "-c", MEASURE, *paths], text=True)
     return [float(figure) for figure in output.split()]
