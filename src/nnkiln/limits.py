@@ -58,7 +58,7 @@ EXPANDED_ELEMENTS = Limit("expanded constants", 1 << 28)
 FOLDED_ELEMENTS = Limit("one folded constant", 1 << 24)
 FOLDING_ROOM = 8
 # Over and above FOLDING_CREDIT bytes for each byte of the model's own constants.
-FOLDED_BYTES = Limit("folded constants", 1 << 30)
+FOLDED_BYTES = Limit("folded constants", 1 << 29)
 FOLDING_CREDIT = 64
 # A file states these sizes without holding the bytes.
 STATE_BYTES = Limit("state", 4 << 30, _LimitExceededOrUnsupported)

@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
+from limits.nests import chain
 from onnx_frontend.graphs import fixed, one_node, parse
 
 import nnkiln
-
-ONE = np.ones(1, np.float32)
-
-
-def chain(step, length):
-    return " ".join(step.format(a=f"x{n}", b=f"x{n + 1}") for n in range(length))
 
 
 def test_a_shape_with_two_billion_elements():
