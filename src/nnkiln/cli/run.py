@@ -137,7 +137,7 @@ class _Report:
             if len(failures) == total:
                 raise nnkiln.InvalidInput(f"none of the {total} file(s) could be scored")
             for path in self.paths:
-                (tables[path] if path in tables else stacks).save(path)
+                tables.get(path, stacks).save(path)
                 note(f"wrote {path}")
             if self.as_json:
                 stacks.print_json(self.top, failures)
