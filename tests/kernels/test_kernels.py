@@ -164,3 +164,11 @@ def test_threads_share_a_long_run_and_change_no_bit(threads):
         for (shared,) in callers.map(lambda _: run_program(program, [x], threads), range(30)):
             np.testing.assert_array_equal(shared, alone)
     assert Pool.from_address(native_runtime().pool(threads)).started
+
+
+@pytest.mark.parametrize("symbolic", [{}, {(0, 0): "n"}])
+@pytest.mark.parametrize("shape", [(100_003, 9), (1_000_003,)])
+def test_a_long_sum_keeps_its_digits(shape, symbolic, target=HOST):
+    """Equal terms round the same way each time, so one running sum is off by 1e-4 or more."""
+    x = np.full(shape, 0.1, np.float32)
+    check(lambda x: build.reduce("add", x, [0]), [x], target, symbolic)

@@ -7,6 +7,7 @@ import pytest
 from graphs import check, compile_for, network, random_array, seeded
 from hypothesis import Phase, given, settings
 from kernels import test_elementwise as scalars
+from kernels import test_kernels
 from kernels.problems import FAMILIES
 from support import FULL
 
@@ -67,6 +68,10 @@ def test_the_maths_is_the_cpus_bit_for_bit(device):
     if host.has_fma:
         np.testing.assert_array_equal(ours, theirs)
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_a_long_sum_keeps_its_digits(device):
+    test_kernels.test_a_long_sum_keeps_its_digits((10_007, 300), {}, device.target)
 
 
 def test_a_product_of_float16_is_summed_in_float32(device):

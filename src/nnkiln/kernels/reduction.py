@@ -9,6 +9,7 @@ from nnkiln import dims
 from nnkiln.codegen import scalars
 from nnkiln.codegen.function import Span
 from nnkiln.codegen.values import Value, Variable, first_lanes
+from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
 from nnkiln.ir.ops.reductions import identity_of
@@ -22,6 +23,8 @@ MAX_UNROLLED = 9
 # A cheap reduction keeps this many registers of partial results, to hide each one's latency.
 CHAINS = 4
 CHEAP_INSTRUCTIONS = 8
+# A running float sum loses digits as it grows: the mean of 16,384 pixels was off by 1e-4.
+TERMS_PER_BLOCK = 256
 
 
 class Reduction:
@@ -29,7 +32,7 @@ class Reduction:
 
     def __init__(self, k: Kernel, group: Group) -> None:
         assert group.anchor is not None and isinstance(group.anchor.op, ops.Reduce)
-        self._op, self.source = op, source = group.anchor.op, group.anchor.inputs[0]
+        self.op, self.source = op, source = group.anchor.op, group.anchor.inputs[0]
         self.prologue, self.epilogue = Expression(k, group.before, source), Epilogue(k, group)
         k.fetch(*source.shape)
         k.name = "reduce"
@@ -45,7 +48,32 @@ class Reduction:
         self.kept = [Axis(a.extent, a.strides + b.strides) for a, b in pairs]
 
     def combine(self, a: Value, b: Value) -> Value:
-        return scalars.apply(self._op.combine, a, b)
+        return scalars.apply(self.op.combine, a, b)
+
+
+class Running:
+    """Combines `terms` vectors, one at a time. A long float sum is a sum of blocks' sums."""
+
+    def __init__(self, k: Kernel, r: Reduction, lanes: int, terms: Size) -> None:
+        self._k, self._r = k, r
+        self._empty = k.constant(r.identity, r.source.dtype, lanes)
+        self._block = Variable(self._empty)
+        is_float_sum = r.op.combine == "add" and r.source.dtype.kind == "f"
+        self._has_blocks = is_float_sum and not dims.at_most(terms, TERMS_PER_BLOCK)
+        if self._has_blocks:
+            self._earlier, self._room = Variable(self._empty), k.variable(TERMS_PER_BLOCK)
+
+    def add(self, term: Value) -> None:
+        self._block.value = self._r.combine(self._block.value, term)
+        if self._has_blocks:
+            self._room.value -= 1
+            with self._k.when(self._room.value.equals(0)):
+                self._earlier.value = self.result()
+                self._block.value, self._room.value = self._empty, TERMS_PER_BLOCK
+
+    def result(self) -> Value:
+        block = self._block.value
+        return self._r.combine(self._earlier.value, block) if self._has_blocks else block
 
 
 def reduction(k: Kernel, group: Group) -> None:
@@ -62,14 +90,14 @@ def reduction(k: Kernel, group: Group) -> None:
         lanes = vector_lanes(k, prologue.dtypes, run)
         lanes *= chains if dims.at_most(lanes * chains * 2, run.extent) else 1
         with k.nest([*outer, row], cursor) as (at, _):
-            partial = Variable(k.constant(identity, source.dtype, lanes))
+            running = Running(k, r, lanes, total(steps) * dims.ceil_div(run.extent, lanes))
             with k.loops(steps, at[:inputs]) as (start, _):
                 for span in k.spans(k.size(run.extent), lanes):
                     values = prologue.compute(start, run.strides, span).resized(lanes)
                     if span.active != lanes:
                         values = first_lanes(k.value(span.active), lanes).select(values, identity)
-                    partial.value = combine(partial.value, values)
-            result = partial.value.across(combine)
+                    running.add(values)
+            result = running.result().across(combine)
             epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), result)
         return
 
@@ -86,10 +114,10 @@ def reduction(k: Kernel, group: Group) -> None:
         if unrolled:
             result = _tree(combine, [element(tap) for tap in _taps(k, window, at[:inputs])])
         else:
-            partial = Variable(k.constant(identity, source.dtype, span.lanes))
+            running = Running(k, r, span.lanes, total(window))
             with k.loops(window, at[:inputs]) as (start, _):
-                partial.value = combine(partial.value, element(start))
-            result = partial.value
+                running.add(element(start))
+            result = running.result()
         epilogue.store(at[inputs:], row.strides[inputs:], span, result)
 
 

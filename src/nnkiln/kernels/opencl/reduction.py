@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln import dims
-from nnkiln.codegen.values import Index, Variable, lesser
+from nnkiln.codegen.values import Index, Value, lesser
 from nnkiln.ir.layout import Axis, merged, split_last, total
 from nnkiln.kernels.kernel import TYPICAL_LENGTH, Cursor
 from nnkiln.kernels.opencl.kernel import HERE, DeviceKernel, power_of_two_above
-from nnkiln.kernels.reduction import Reduction
+from nnkiln.kernels.reduction import Reduction, Running
 from nnkiln.passes.fuse import Group
 
 # A team has no more members than have this many elements each.
@@ -23,18 +23,17 @@ def reduction(k: DeviceKernel, group: Group) -> None:
     steps, run = split_last(r.reduced, r.inputs)
     team = _team_size(k, kept, run)
 
-    def part(at: Cursor, member: Index) -> Variable:
-        partial = Variable(k.constant(r.identity, r.source.dtype))
+    def part(at: Cursor, member: Index) -> Value:
+        running = Running(k, r, 1, total(steps) * dims.ceil_div(run.extent, team))
         with k.loops(steps, at[: r.inputs]) as (start, _):
             with k.loop(k.size(run.extent), start=member, step=team) as position:
-                element = r.prologue.compute(k.moved(start, run, position), run.strides, HERE)
-                partial.value = r.combine(partial.value, element)
-        return partial
+                running.add(r.prologue.compute(k.moved(start, run, position), run.strides, HERE))
+        return running.result()
 
     still = (0,) * len(r.epilogue.cursor)
     if team == 1:
         with k.nest(kept, r.cursor) as (at, _):
-            r.epilogue.store(at[r.inputs :], still, HERE, part(at, 0).value)
+            r.epilogue.store(at[r.inputs :], still, HERE, part(at, 0))
         return
 
     count = total(kept)
@@ -45,7 +44,7 @@ def reduction(k: DeviceKernel, group: Group) -> None:
     # A team past the end repeats the last one's work, since all must reach the barriers.
     at, _ = k.locate(kept, r.cursor, lesser(result, k.size(count) - 1))
     parts = k.shared(size, r.source.dtype) + item
-    parts.store(part(at, member).value)
+    parts.store(part(at, member))
     for distance in (team >> halvings for halvings in range(1, team.bit_length())):
         k.barrier()
         with k.when(member < distance):
