@@ -69,7 +69,7 @@ def test_the_example_needs_no_extras():
     index, score, label = done.stdout.splitlines()[2].split()
     assert (index, label) == ("7", "seven") and float(score) > 0.99
     done = subprocess.run([*command, "any.png"], cwd=DIGITS, capture_output=True, text=True)
-    assert done.returncode == 1 and "pip install 'nnkiln[images]'" in done.stderr
+    assert done.returncode == 1 and "images extra: pip install pillow" in done.stderr
 
 
 def test_the_training_script_has_true_gradients_and_exports_what_it_trains():

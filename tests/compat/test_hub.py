@@ -47,5 +47,5 @@ def test_a_failed_download_names_the_address(download, kind):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(nnkiln.Unsupported, match=r"pip install 'nnkiln\[hub\]'"):
+    with pytest.raises(nnkiln.Unsupported, match="hub extra: pip install huggingface_hub"):
         nnkiln.load(ADDRESS)

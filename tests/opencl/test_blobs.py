@@ -141,7 +141,8 @@ def test_an_engine_that_does_not_exist():
 
 
 @pytest.mark.parametrize(
-    ("missing", "advice"), [("driver", "apt install pocl-opencl-icd"), ("package", "[opencl]")]
+    ("missing", "advice"),
+    [("driver", "apt install pocl-opencl-icd"), ("package", "opencl extra: pip install pyopencl")],
 )
 def test_what_is_missing_is_named(missing, advice, tmp_path):
     script = f"""

@@ -30,7 +30,7 @@ class _Group(click.Group):
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nnkiln")
 def main() -> None:
-    """Compile ONNX and TFLite models to machine code, and run them."""
+    """Compile ONNX, TFLite, TOSA and NNAPI models to machine code, and run them."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's alphabet
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nnkiln import limits
-from nnkiln.errors import InvalidInput, InvalidModel, InvalidState, Unsupported
+from nnkiln.errors import InvalidInput, InvalidModel, InvalidState
 
 _HUB = "hf://"
 
@@ -128,10 +128,10 @@ def _download(address: str) -> str:
     parts = address.removeprefix(_HUB).split("/", 2)
     if len(parts) != 3 or not all(parts):
         raise InvalidInput(f"{address!r} is not of the form hf://owner/repo/file")
-    try:
+    from nnkiln.extras import needing
+
+    with needing("huggingface_hub", "an hf:// source"):
         import huggingface_hub
-    except ImportError:
-        raise Unsupported("hf:// sources need an extra: pip install 'nnkiln[hub]'") from None
     try:
         return huggingface_hub.hf_hub_download("/".join(parts[:2]), parts[2])
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:

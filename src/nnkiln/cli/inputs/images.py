@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkiln import TensorInfo, Unsupported
+from nnkiln import TensorInfo
 from nnkiln.cli.inputs import fitting
 from nnkiln.cli.inputs.files import File
+from nnkiln.extras import needing
 from nnkiln.runtime.arguments import Array
 
 if TYPE_CHECKING:
@@ -67,10 +68,8 @@ def _axes(file: File, info: TensorInfo) -> str:
 
 
 def _open(file: File) -> Image:
-    try:
+    with needing("pillow", "reading images"):
         from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
-    except ImportError:
-        raise Unsupported("reading images needs an extra: pip install 'nnkiln[images]'") from None
     with file.path.open("rb") as stream:
         try:
             picture = Image.open(stream)

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import Error, InvalidInput, Unsupported
+from nnkiln import extras
+from nnkiln.errors import Error, InvalidInput
 from nnkiln.loading import internals
 from nnkiln.runtime.arguments import Array
 from nnkiln.runtime.model import Model
@@ -73,8 +74,7 @@ class Peer:
 
     @property
     def install_command(self) -> str:
-        # OpenVINO's only other dependency is its telemetry.
-        return f"pip install {'--no-deps ' * (self.name == 'openvino')}{self.package}"
+        return extras.install_command(self.package)
 
     def require(self, format: str) -> None:
         if format not in self.formats:
@@ -87,9 +87,8 @@ class Peer:
         blocked: Any = None
         before = sys.modules.setdefault("openvino_telemetry", blocked)
         try:
-            return importlib.import_module(self.module)
-        except ImportError:
-            raise Unsupported(f"{self.title} is not installed: {self.install_command}") from None
+            with extras.needing(self.package, f"running {self.title}"):
+                return importlib.import_module(self.module)
         finally:
             if before is None:
                 del sys.modules["openvino_telemetry"]

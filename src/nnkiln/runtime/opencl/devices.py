@@ -10,13 +10,12 @@ from typing import Any
 
 from nnkiln import targets
 from nnkiln.errors import Error, InvalidState, Unsupported
+from nnkiln.extras import needing
 from nnkiln.program.device import MAX_BUFFER_BYTES
 from nnkiln.runtime.native import keep_forever
 
-try:
+with needing("pyopencl", "the OpenCL engine"):
     import pyopencl as cl
-except ImportError:
-    raise Unsupported("the OpenCL engine needs an extra: pip install '.[opencl]'") from None
 
 __all__ = ["FORKED", "Device", "DriverError", "all_devices", "cl", "find_device", "loader"]
 
