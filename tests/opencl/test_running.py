@@ -2,13 +2,12 @@
 
 import asyncio
 import ctypes
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from onnx import parser
-from runtime.models import python_frames, run_script, source
+from runtime.models import eventually, python_frames, run_script, source
 from tflite_frontend import test_control_flow as flow
 
 import nnkiln
@@ -149,24 +148,22 @@ def test_a_run_too_large_for_the_device_is_refused():
     assert model(np.ones(10, np.float32)) == 20
 
 
-def test_unloading_frees_the_devices_memory(device):
-    """Each buffer holds a reference to the context."""
+def test_growing_and_unloading_release_the_devices_memory():
     import pyopencl
 
-    def references():
-        gc.collect()
-        return device.context.get_info(pyopencl.context_info.REFERENCE_COUNT)
-
     model = on_device("times")
+    record = internals.executable_for(model, [A, B])._resident._record
+    buffers = [pyopencl.Buffer.from_int_ptr(record.weights)]
+    for count in (10, 1000):
+        model(A[:count], B[:count])
+        buffers.append(pyopencl.Buffer.from_int_ptr(record.arena))
+
+    def shared():
+        return [buffer.get_info(pyopencl.mem_info.REFERENCE_COUNT) > 1 for buffer in buffers]
+
+    eventually(lambda: shared() == [True, False, True])
     model.unload()
-    before = references()
-    for _ in range(3):
-        model.load()
-        for count in (10, 1000):
-            model(A[:count], B[:count])
-        assert references() > before
-        model.unload()
-    assert references() == before
+    eventually(lambda: shared() == [False, False, False])
 
 
 def test_a_drivers_error_is_reported_by_name():

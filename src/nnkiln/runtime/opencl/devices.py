@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -66,7 +67,7 @@ class Device:
             *(self.platform, platform.version, handle.vendor, self.name, handle.version),
             *(self.driver, repr(self.target)),
         )
-        self._latest: tuple[bytes, cl.Program] | None = None
+        self._latest: tuple[bytes, Any] | None = None
 
     @functools.cached_property
     def context(self) -> cl.Context:
@@ -84,26 +85,28 @@ class Device:
         if self._handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
-            # pyopencl's own wrapper would keep a second cache, in another folder.
-            program: Any = cl._cl._Program(self.context, source)
-            program.build(" ".join(options).encode())
-            binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
+            program = self._built(options, source)
+            return bytes(program.get_info(cl.program_info.BINARIES)[0])
         except cl.Error as error:
-            raise Unsupported(
-                f"the driver of {self.name} cannot compile the model: {error}"
-            ) from None
-        return binary
+            problem = f"the driver of {self.name} cannot compile the model: {error}"
+            raise Unsupported(problem) from None
 
-    def load(self, binary: bytes) -> cl.Program:
+    def load(self, binary: bytes) -> Any:
         """The latest is kept, since a binary is tried when it is found, and then used."""
         latest = self._latest
         if latest is None or latest[0] != binary:
             try:
-                latest = binary, cl.Program(self.context, [self._handle], [binary]).build()
+                latest = self._latest = binary, self._built([], [self._handle], [binary])
             except cl.Error as error:
                 raise DriverError(f"{self.name} refuses a compiled program: {error}") from None
-            self._latest = latest
         return latest[1]
+
+    def _built(self, options: list[str], *content: Any) -> Any:
+        """Without pyopencl's wrapper, which would keep a second cache in another folder."""
+        program = cl._cl._Program(self.context, *content)
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program.build(" ".join(options).encode())  # many drivers write a log on success
+        return program
 
     def accepts(self, binary: bytes) -> bool:
         """A driver can change without saying so in its version."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import weakref
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,8 @@ class Resident:
         context = device.context
         content = program.weights if program.weights.size else np.zeros(1, np.uint8)
         try:
-            loaded = device.load(program.binary) if program.entry_points else None
-            kernels = [
-                cl.Kernel(loaded._get_prg(), name) for name in program.entry_points if loaded
-            ]
+            loaded: Any = device.load(program.binary) if program.entry_points else None
+            kernels = [cl.Kernel(loaded, name) for name in program.entry_points]
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(context, properties=profiling)
             flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
