@@ -243,3 +243,10 @@ def test_a_hostile_name_stays_text(cli, onnx_file, plant):
 def test_differences(actual, expected, dtype, wrong, largest):
     found = compare(np.array(actual, dtype), np.array(expected, dtype), None)
     assert (found.wrong, found.largest) == (wrong, largest)
+
+
+def test_onnxruntime_is_asked_for_sums_that_do_not_saturate(cli, onnx_file):
+    weights = ", ".join(["127"] * 64)
+    path = onnx_file(f"""(uint8[4, 16] x) => (int32[4, 4] y) <int8[16, 4] w = {{{weights}}}>
+        {{ y = MatMulInteger(x, w) }}""")
+    assert cli.json("verify", path, "--against", "onnxruntime", "--target", "host")["agrees"]

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,13 +32,14 @@ class PeerFailure(Error):
 @dataclass(frozen=True)
 class ModelFile:
     """`outputs` are names, which only a `signature` needs. `exposed` are tensors to give after
-    the outputs: names in ONNX, and indices in TFLite."""
+    the outputs: names in ONNX, and indices in TFLite. An oracle is `exact` rather than fast."""
 
     data: bytes
     path: str | None = None
     signature: str | None = None
     outputs: tuple[str, ...] = ()
     exposed: tuple[Any, ...] = ()
+    exact: bool = False
 
     @staticmethod
     def behind(model: Model, signature: str | None = None) -> ModelFile:
@@ -101,7 +102,7 @@ class Peer:
     ) -> Iterator[list[Array]]:
         """The results of one run after another, from the initial state."""
         with self.blamed():
-            bind = self.start(file)
+            bind = self.start(replace(file, exact=True))
             for feed in feeds:
                 yield [as_array(result) for result in bind(feed)()]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ def onnxruntime_session(module: Any, file: ModelFile, threads: int) -> Any:
     options = module.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    if file.exact:  # or its 8-bit sums saturate on x86 CPUs without VNNI
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if file.path:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, os.path.dirname(file.path))
@@ -30,7 +33,7 @@ def open_onnxruntime(module: Any, file: ModelFile, threads: int) -> Bind:
     wanted = names if file.exposed else None
     if added := set(names) - {value.name for value in model.graph.output}:
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(added))
-        file = ModelFile(model.SerializeToString(), file.path)
+        file = replace(file, data=model.SerializeToString())
     session = onnxruntime_session(module, file, threads)
     return lambda feed: partial(session.run, wanted, dict(feed))
 
