@@ -102,6 +102,10 @@ def the_manual_serves_http():
 
 if __name__ == "__main__":
     assert (FOLDER / "ray_bootstrap_config.yaml").exists(), "test_ray.py starts this script"
+    # Ray posts events to its dashboard's port even with no dashboard, so that must be our own.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
     ray.init(
         "local",
         num_cpus=2,
@@ -109,11 +113,10 @@ if __name__ == "__main__":
         resources={"TPU": 0},  # on finding one, Ray would ask a metadata server about it
         object_store_memory=100 * 2**20,
         include_dashboard=False,
+        dashboard_port=reserved.getsockname()[1],
         _node_ip_address="127.0.0.1",
         _temp_dir=str(FOLDER),
     )
-    # One of them would ask the dashboard's usual port about slow tasks, and that port is not ours.
-    ray.data.DataContext.get_current().issue_detectors_config.detectors = []
     try:
         for scenario in (  # tasks come first, while their workers are still there
             the_manual_scores_a_dataset,
