@@ -181,6 +181,15 @@ def test_a_file_that_the_model_refuses_costs_only_itself(cli, onnx_file, tmp_pat
     assert report["outputs"]["y"]["values"] == [6, 5, 5]
 
 
+def test_tables_must_agree_on_the_order_of_their_columns(cli, negation, tmp_path):
+    (tmp_path / "a.csv").write_text("width,height\n1,2")
+    (tmp_path / "b.csv").write_text("height,width\n4,3")
+    command = ["run", negation("n, 2"), "a.csv", "b.csv"]
+    assert "another order" in cli.json(*command, status=1)["failed"][0]["error"]
+    report = cli.json(*command, "--columns", "width,height")
+    assert report["outputs"]["y"]["values"] == [[-1, -2], [-3, -4]]
+
+
 def test_pictures_of_several_sizes_and_a_shared_input(cli, photos, onnx_file, tmp_path):
     Image.fromarray(PICTURES[1, :2]).save(photos[1])
     (tmp_path / "k.json").write_text("2")

@@ -19,10 +19,14 @@ import nnkiln
 ROWS = np.arange(21, dtype=np.float32).reshape(7, 3)
 
 
-def test_data_and_serve_on_a_local_cluster():
-    """One test, so that there is one cluster however the tests are spread over processes."""
+def require_ray():
     if importlib.util.find_spec("ray") is None:
         absent("Ray is absent: pip install '.[test]'")
+
+
+def test_data_and_serve_on_a_local_cluster():
+    """One test, so that there is one cluster however the tests are spread over processes."""
+    require_ray()
     # Not tmp_path, which is too long for the names of Ray's sockets.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         # With this file, Ray does not ask metadata servers which cloud it is in.
@@ -82,6 +86,17 @@ def test_columns_as_readers_give_them():
     for column in (ROWS.astype(np.float64), ROWS.astype(np.int64), ROWS.tolist(), lists):
         np.testing.assert_array_equal(model({"data": column})["y"], -ROWS, strict=True)
     assert negation("n, 1")({"x": np.array([1.5, 2])})["y"].tolist() == [[-1.5], [-2]]
+
+
+def test_columns_in_arrow_memory():
+    require_ray()
+    import pyarrow
+
+    pictures = pyarrow.array([ROWS.tolist(), (2 * ROWS).tolist()])
+    for column in (pictures, pictures.to_numpy(zero_copy_only=False)):
+        np.testing.assert_array_equal(negation("1, 7, 3")({"x": column})["y"], [-ROWS, -2 * ROWS])
+    flat = pyarrow.array(ROWS.ravel()).slice(1).to_numpy()
+    np.testing.assert_array_equal(negation("n")({"x": flat})["y"], -ROWS.ravel()[1:])
 
 
 def test_rows_of_several_lengths():

@@ -38,12 +38,16 @@ def first_of_each_kind() -> Remark:
 
 @dataclass(frozen=True)
 class File:
-    """`part` follows the name in messages, while only some of the file is in hand."""
+    """`part` follows the name in messages, while only some of the file is in hand.
+
+    Files that are scored together share `headings`, which the first with a header fills.
+    """
 
     path: Path
     hints: Hints = field(default_factory=Hints)
     part: str = ""
     remark: Remark = _always
+    headings: list[str] = field(default_factory=list, compare=False)
 
     @property
     def suffix(self) -> str:

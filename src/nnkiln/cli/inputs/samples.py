@@ -111,9 +111,10 @@ class Files:
     def read(self) -> Iterator[Rows | Failure]:
         """One item for each file."""
         remark = first_of_each_kind()
+        headings: list[str] = []
         for file in self._files:
             try:
-                yield Rows(self._columns(replace(file, remark=remark)), file)
+                yield Rows(self._columns(replace(file, remark=remark, headings=headings)), file)
             except Misuse:
                 raise
             except InvalidInput as error:

@@ -129,6 +129,12 @@ def _in_order(file: File, header: Row, columns: list[int]) -> list[int]:
             raise file.error("--columns numbered needs headings that differ only in their numbers")
         return numbered
     if choice is None:
+        own = [header[column].lower() for column in columns]
+        if own != file.headings and sorted(own) == sorted(file.headings):
+            raise file.error(
+                f"its columns ({_listed(header, columns)}) are in another order than an earlier "
+                "file's; give the model's order with --columns NAME,NAME,..."
+            )
         if label := next((header[c] for c in columns if header[c].lower() in _NEVER_FEATURES), ""):
             raise file.error(
                 f"the column {label!r} would count as a feature; if it is none, leave it out with "
@@ -139,6 +145,7 @@ def _in_order(file: File, header: Row, columns: list[int]) -> list[int]:
                 f"its headings are numbered, but not in order ({_listed(header, columns)}); "
                 "give --columns numbered to sort them, or --columns file to take them as they are"
             )
+        file.headings[:] = file.headings or own
     file.did(
         f"took the columns in the file's order: {_listed(header, columns)}; "
         "--columns NAME,NAME,... sets another"
