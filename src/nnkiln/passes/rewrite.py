@@ -80,7 +80,7 @@ class Rewriter(Builder):
         self.after = after
         self.rules = rules
         self.applied = self.merged = 0
-        self._rules_for: Callable[[type[Op]], list[Rule]] = cache(rules.for_kind)
+        self._rules_for: Callable[..., list[Rule]] = cache(rules.for_kind)
         self.readers: Counter[Value] = Counter()
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
         self._nesting = 0
