@@ -30,7 +30,10 @@ class _Group(click.Group):
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nnkiln")
 def main() -> None:
-    """Compile ONNX, TFLite, TOSA and NNAPI models to machine code, and run them."""
+    """Compile ONNX, TFLite, TOSA and NNAPI models to machine code, and run them.
+
+    A MODEL is a file, or hf://owner/repo/file with the hub extra.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's alphabet
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -65,7 +65,7 @@ def _facts(store: Cache, entry: Entry) -> dict[str, Any]:
     }
 
 
-@cache.command()
+@cache.command(short_help="Compile models ahead of their first load.")
 @click.argument("models", nargs=-1, required=True)
 @load_flags
 @_folder_option
@@ -93,7 +93,7 @@ def _warm(model: str, options: dict[str, Any], folder: str) -> str:
     return "compiled"
 
 
-@cache.command()
+@cache.command(short_help="Remove damaged, stale and least recently used entries.")
 @click.option(
     "--max-size", metavar="SIZE", help="What may stay, such as 500M.  [default: the limit]"
 )

@@ -15,7 +15,7 @@ from nnkiln.cli.options import model_flags
 _TARGETS = ", ".join(["host", *targets.TARGETS, *targets.DEVICES])
 
 
-@click.command(epilog=f"Named targets: {_TARGETS}.")
+@click.command(short_help="Write a model as a C library.", epilog=f"Named targets: {_TARGETS}.")
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", "folder", metavar="FOLDER", required=True, help="Where to write.")
 @click.option("--name", default="model", show_default=True, help="The prefix of every C name.")

@@ -73,7 +73,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "type": click.Choice(["litert-reference", "micro"]),
         "help": "Whose integer arithmetic a TFLite model follows.",
     },
-    "--signature": {"metavar": "KEY", "help": "The TFLite signature to enter the model by."},
+    "--signature": {"metavar": "KEY", "help": "The TFLite signature or TOSA function to run."},
     "--shape": {
         "multiple": True,
         "metavar": "NAME=1,3,?",

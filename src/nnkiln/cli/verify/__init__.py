@@ -19,7 +19,7 @@ SAMPLES = 8
 ROUNDING_SAMPLES = 100
 
 
-@click.command()
+@click.command(short_help="Check a compiled model's answers against a reference.")
 @click.argument("source", metavar="MODEL")
 @click.argument("files", nargs=-1, metavar="[[NAME=]FILE]...")
 @click.option(
