@@ -1,6 +1,6 @@
-"""Trains the digit classifier with NumPy alone, and writes the model and an example beside it.
+"""Trains the digit classifier with NumPy alone, and writes the model and examples beside it.
 
-    pip install scikit-learn    # for its copy of the data only
+    pip install scikit-learn pillow    # for its copy of the data, and to write pictures
     python examples/digits/train.py
 
 The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak, from the UCI
@@ -141,6 +141,16 @@ def as_onnx(weights: Weights) -> onnx.ModelProto:
     )
 
 
+def write_pictures(folder: Path, pixels: Array, digits: Array) -> None:
+    """White on black, with 15 grey levels for each unit of ink."""
+    from PIL import Image
+
+    folder.mkdir(exist_ok=True)
+    for digit in (0, 1, 2):
+        grey = 15 * pixels[digits == digit][0, 0]
+        Image.fromarray(grey.astype(np.uint8)).save(folder / f"{NAMES[digit]}.png")
+
+
 def main(folder: Path) -> None:
     from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
@@ -153,6 +163,7 @@ def main(folder: Path) -> None:
     onnx.save(as_onnx(weights), folder / "digits.onnx")
     (folder / "labels.txt").write_text("".join(f"{name}\n" for name in NAMES))
     np.savetxt(folder / "seven.csv", pixels[digits == 7][0, 0], fmt="%2d", delimiter=",")
+    write_pictures(folder / "pictures", pixels, digits)
 
 
 if __name__ == "__main__":
