@@ -15,7 +15,7 @@ from tflite_frontend import writer
 import nnkiln
 from nnkiln import targets
 from nnkiln.codegen.module import Module
-from nnkiln.compiler import functions, memory, reuse
+from nnkiln.compiler import memory, reuse
 from nnkiln.compiler.pipeline import assemble
 from nnkiln.compiler.steps import Launch
 from nnkiln.compiler.storage import Buffer, View
@@ -33,7 +33,8 @@ FEW_CALLS = 60
 @pytest.fixture
 def low_thresholds(monkeypatch):
     """Has a graph of twenty nodes treated as one of thousands is."""
-    monkeypatch.setattr(functions, "STEPS_PER_FUNCTION", 4)
+    for module in ("writer", "step_writer"):
+        monkeypatch.setattr(f"nnkiln.compiler.{module}.STEPS_PER_FUNCTION", 4)
     monkeypatch.setattr(memory, "MAX_SORTED_BUFFERS", 0)
     monkeypatch.setattr(memory, "MAX_START_TERMS", 2)
     monkeypatch.setattr(fuse, "MAX_FUSED_NODES", 4)

@@ -85,6 +85,11 @@ class Target:
     work_group: int = 0
     compute_units: int = 1
 
+    def panel_width(self, outputs: int, sum_bytes: int = 4) -> int:
+        """How many of a product's outputs lie side by side in weights that arrive packed."""
+        lanes = self.vector_bytes // sum_bytes
+        return lanes * min(self.registers // 8, -(-outputs // lanes))
+
     @property
     def architecture(self) -> str:
         return self.triple.split("-")[0]

@@ -11,8 +11,8 @@ import numpy as np
 from support import absent
 
 from nnkiln import dims
-from nnkiln.compiler.functions import StepWriter
 from nnkiln.compiler.pipeline import compile_network
+from nnkiln.compiler.step_writer import StepWriter
 from nnkiln.ir.types import u8
 from nnkiln.runtime.arguments import bind_dims
 

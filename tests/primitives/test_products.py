@@ -82,7 +82,7 @@ def test_every_target(target):
 def test_any_is_the_layout_that_the_kernel_reads(target, dtype, monkeypatch):
     """No machine can run every target, so the optimised graph is interpreted."""
     monkeypatch.setattr(targets, "find_runnable", lambda _: target)
-    monkeypatch.setattr(graphs, "compile_network", lambda network, _: network)
+    monkeypatch.setattr(pipeline, "compile_network", lambda network, _: network)
     w_type, zero_point = ("f32", 0) if dtype == "f32" else ("s8", 7)
     options = {"engine": Engine(), "src_zero_point": zero_point}
     for outputs in (1, 17, 200):

@@ -30,7 +30,9 @@ class _Life:
     last: int
 
 
-class _Timeline:
+class Timeline:
+    """When each buffer is first and last needed, counted in steps."""
+
     def __init__(self) -> None:
         self.now = 0
         self.lives: dict[Buffer, _Life] = {}
@@ -77,7 +79,7 @@ def plan_memory(steps: list[Step], results: Iterable[Buffer]) -> tuple[Size, int
 
     Steps that compute places may be inserted, after the leading checks.
     """
-    timeline = _Timeline()
+    timeline = Timeline()
     timeline.walk(steps)
     timeline.touch(results)
     by_unit: dict[Size, dict[Buffer, int]] = defaultdict(dict)

@@ -18,6 +18,7 @@ from nnkiln.compiler.small_sums import shorten_sums
 from nnkiln.compiler.steps import Repeat, SetDims, Step, StopIfFailed
 from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.compiler.winograd import winograd_rules
+from nnkiln.compiler.writer import MAX_BYTES
 from nnkiln.dims import Dim, Size
 from nnkiln.errors import LimitExceeded
 from nnkiln.frontends.network import Network
@@ -89,7 +90,7 @@ def assemble(network: Network, target: Target) -> tuple[Assembly, Plan]:
     buffers = dict(enumerate((view.buffer for view in plan.outputs), len(network.inputs)))
     late = {index: buffer for index, buffer in buffers.items() if buffer.kind == "block"}
     given = dims.sum_of(buffer.bytes for buffer in buffers.values() if buffer.kind == "tensor")
-    if dims.estimate(plan.workspace_bytes + given) > functions.MAX_BYTES:
+    if dims.estimate(plan.workspace_bytes + given) > MAX_BYTES:
         raise LimitExceeded("the model's tensors are larger than any memory")
     functions.write_measure(
         assembly, network.inputs, network.guards, plan.steps, plan.workspace_bytes, given

@@ -11,7 +11,7 @@ from nnkiln.codegen.function import Function
 from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Value
 from nnkiln.compiler.assembly import Assembly
-from nnkiln.compiler.functions import StepWriter
+from nnkiln.compiler.step_writer import StepWriter
 from nnkiln.compiler.steps import Launch, Repeat, Step
 from nnkiln.compiler.storage import Buffer
 from nnkiln.exporting.interface import Interface, Result, tensor_bytes

@@ -42,8 +42,7 @@ def packed_shape(
     *window, inputs, outputs = shape
     dot = find_dot(target, activation_form(target, x, weights, known=False), weights)
     depth = dot.depth if dot else 1
-    lanes = target.vector_bytes // accumulator_type(x, weights).itemsize
-    panel = lanes * min(target.registers // 8, -(-outputs // lanes))
+    panel = target.panel_width(outputs, accumulator_type(x, weights).itemsize)
     if 0 in shape or inputs % depth:
         return None
     return (-(-outputs // panel), *window, inputs // depth, panel, depth)

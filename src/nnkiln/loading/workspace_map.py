@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nnkiln import dims, targets
-from nnkiln.compiler.memory import _Timeline
+from nnkiln.compiler.memory import Timeline
 from nnkiln.compiler.pipeline import plan_network
 from nnkiln.compiler.steps import Launch, SetDims, Step
 from nnkiln.compiler.storage import Buffer
@@ -34,7 +34,7 @@ class WorkspaceMap(NamedTuple):
     blocks: int
 
 
-class _KernelTimeline(_Timeline):
+class _KernelTimeline(Timeline):
     """The planner's own lifetimes, with the moment of each kernel among them."""
 
     def __init__(self) -> None:

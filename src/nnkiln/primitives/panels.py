@@ -26,6 +26,5 @@ class Panels(NamedTuple):
 
 
 def panels_for(target: Target, dtype: str, outputs: int) -> Panels:
-    lanes = target.vector_bytes // 4
-    width = lanes * min(target.registers // 8, -(-outputs // lanes))
-    return Panels(width, 1 if dtype == "f32" else (target.narrow_dot or target.wide_dot).depth)
+    depth = 1 if dtype == "f32" else (target.narrow_dot or target.wide_dot).depth
+    return Panels(target.panel_width(outputs), depth)

@@ -11,14 +11,16 @@ from collections.abc import Sequence
 
 from nnkiln.codegen.values import Index, Value
 from nnkiln.compiler.assembly import Assembly
-from nnkiln.compiler.functions import StepWriter, Writer, leading_checks
+from nnkiln.compiler.functions import leading_checks
 from nnkiln.compiler.native.execution import ITERATIONS_PER_CLOCK
 from nnkiln.compiler.native.library import attempt
 from nnkiln.compiler.opencl import driver
 from nnkiln.compiler.opencl.assembly import DeviceAssembly, DeviceLaunch
 from nnkiln.compiler.pipeline import Plan
+from nnkiln.compiler.step_writer import StepWriter
 from nnkiln.compiler.steps import Launch, Repeat
 from nnkiln.compiler.storage import Buffer, View, bytes_of
+from nnkiln.compiler.writer import Writer
 from nnkiln.dims import Dim, Size
 from nnkiln.program.abi import ALIGNMENT, FRAME_STATUS, Status, Workspace
 from nnkiln.program.device import DeviceRecord

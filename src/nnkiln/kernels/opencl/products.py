@@ -56,16 +56,19 @@ class _Product:
         k.name = "depthwise" if is_depthwise else type(node.op).__name__.lower()
         k.multiply_adds = node.output.type.size * total(self.steps)
 
+    def begin(self, at: Cursor) -> Variable:
+        """From the bias, as on the CPU, so that most float sums round just as they do there."""
+        return Variable(at[BIAS].load().cast(self.sum_type))
+
     def finish(self, at: Cursor, sum: Value) -> None:
-        result = (sum + at[BIAS].load().cast(self.sum_type)).cast(self._dtype)
-        self._epilogue.store(at[REST:], (0,) * len(at[REST:]), HERE, result)
+        self._epilogue.store(at[REST:], (0,) * len(at[REST:]), HERE, sum.cast(self._dtype))
 
 
 def _direct(k: DeviceKernel, p: _Product) -> None:
     """One item for each result. In a depthwise convolution, neighbours take channels."""
     outer = p.pixels + p.groups if p.is_convolution else p.groups + p.pixels
     with k.nest(merged(outer + p.columns), p.cursor) as (at, _):
-        sum = Variable(k.constant(0, p.sum_type))
+        sum = p.begin(at)
         with k.loops(p.steps, at[:BIAS]) as (factors, _):
             x, weight = (factor.load().cast(p.sum_type) for factor in factors)
             sum.value = x.multiply_add(weight, sum.value)
@@ -103,18 +106,20 @@ def _tiled(k: DeviceKernel, p: _Product) -> None:
     origin, (*_, tile_row, tile_column) = k.locate(tiles, p.cursor, number)
     first_pixel, first_column = tile_row * rows.length, tile_column * columns.length
 
+    def operands_at(side: _Side, place: Index) -> Cursor:
+        return k.locate(side.axes, origin[:REST], lesser(place, k.size(total(side.axes)) - 1))[0]
+
     def stage(operand: int, side: _Side, first: Index) -> _Slab:
         def source(place: Index) -> Pointer:
-            inside = lesser(first + place, k.size(total(side.axes)) - 1)
-            return k.locate(side.axes, origin[:BIAS], inside)[0][operand]
+            return operands_at(side, first + place)[operand]
 
         strides = [k.size(axis.strides[operand]) for axis in (*outer, run)]
         return _Slab(k, item, p, side.length, depth, run.extent, strides, source)
 
     x_slab, weight_slab = stage(X, rows, first_pixel), stage(WEIGHTS, columns, first_column)
     row, column = k.divide(item, columns.items)
-    zero = k.constant(0, p.sum_type)
-    sums = [[Variable(zero) for _ in range(columns.sums)] for _ in range(rows.sums)]
+    places = [first_column + column + j * columns.items for j in range(columns.sums)]
+    sums = [[p.begin(operands_at(columns, place)) for place in places] for _ in range(rows.sums)]
     with k.loops([Axis(axis.extent, ()) for axis in outer], ()) as (_, taps):
         with k.loop(k.size(run.extent), step=depth) as start:
             x_slab.fill(taps, start)
