@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from limits.nests import chain
 from onnx_frontend.graphs import fixed, one_node, parse
+from tflite_frontend.writer import Tensor, alone, node, write
 
 import nnkiln
 
@@ -24,6 +25,12 @@ def test_a_shape_at_the_end_of_a_long_chain_of_concatenations():
     nodes += chain("{b} = Concat <axis = 0> ({a}, none)", 1100)
     model = nnkiln.load(parse(f"g (int64[1] x0) => (y) {{ {nodes} y = ConstantOfShape (x1100) }}"))
     assert model([3]).tolist() == [0, 0, 0]
+
+
+def test_a_sigmoid_of_tiny_steps_under_micro_rounding():
+    x, y = Tensor(np.int8, (2,), 1e-9, feed=0), Tensor(np.int8, (2,), 1 / 256, -128)
+    model = nnkiln.load(write(alone(node("LOGISTIC", [x], y))), rounding="micro")
+    assert model([-128, 127]).tolist() == [0, 0]  # one half
 
 
 @pytest.mark.parametrize(("factor", "times"), [("{a}", 40), ("large", 400)])

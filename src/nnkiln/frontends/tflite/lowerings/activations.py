@@ -133,7 +133,8 @@ def logistic_or_tanh(op: Operation, x: Tensor) -> Value:
 def _sigmoidal_micro(name: tables.Sigmoidal, x: Tensor) -> Value:
     """TFLite Micro computes in Q4 where LiteRT samples the real function."""
     scale = x.scale * 2**27
-    radius = math.floor(15 * 2.0 ** (int(multipliers(scale)[1]) - 4))
+    # No step is 256 from the zero point, and a greater radius need not fit in int32.
+    radius = min(math.floor(15 * 2.0 ** (int(multipliers(scale)[1]) - 4)), 256)
     steps = x.centred()
     if name == "tanh":
         result = shift_right(WORD32.tanh(scaled(steps, scale), 4), 24)
