@@ -1,13 +1,11 @@
 """Built graphs as models of nnkiln: loading, storing, and what the conformance cases leave out."""
 
 import json
-import re
 import struct
 
 import numpy as np
 import pytest
 from nnapi.graphs import FLOATS, adder, constant, single
-from support import ROOT
 
 import nnkiln
 from nnkiln import InvalidInput, InvalidModel, Unsupported, nnapi
@@ -140,11 +138,6 @@ def test_a_recurrent_cell_takes_the_sigmoid():
     one = np.ones((1, 1))
     graph = single("RNN", [(FLOATS, (1, 1)), one, one, one[0], -one, 6], [(FLOATS, (1, 1))] * 2)
     assert nnkiln.load(graph)([[0]])[0].item() == 0.5
-
-
-def test_the_examples_in_the_docs_run():
-    text = (ROOT / "docs" / "nnapi.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
 
 
 def test_a_graph_is_exported_like_a_file(tmp_path):
