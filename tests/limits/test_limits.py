@@ -138,7 +138,7 @@ def test_errors_of_other_kinds_are_still_caught(name, released):
 
 def test_the_page_states_every_limit():
     page = (ROOT / "docs/limits.md").read_text()
-    stated = dict(re.findall(r"^\| `(.+?)` \| (.+?) \|", page, re.MULTILINE))
+    stated = dict(re.findall(r"^\| `([a-z ]+)` \| (.+?) \|", page, re.MULTILINE))
     assert stated.keys() == LIMITS.keys()
     for name in LIMITS.keys() - {"memory", "file size"}:
         assert re.match(rf"{LIMITS[name].most:,}( |$)", stated[name]), name
