@@ -322,6 +322,8 @@ def find_runnable(name: str) -> Target:
         raise Unsupported("nnkiln runs on x86-64 and AArch64 processors")
     if name == "host":
         return runnable[-1]
+    if name in DEVICES:
+        raise InvalidInput(f"target {name!r} is only for export; this machine cannot run its code")
     if name not in TARGETS:
         raise InvalidInput(f"unknown target {name!r}; choose from host, {', '.join(TARGETS)}")
     if TARGETS[name] not in runnable:

@@ -132,6 +132,16 @@ def test_the_engines_are_listed(device):
     assert "opencl:0" in CliRunner().invoke(main, ["inspect", "--devices"]).stdout
 
 
+def test_a_profile_names_the_device_and_times_its_kernels(device, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(source("times"))
+    flags = ["--engine", "opencl", "--profile", "--runs", "3", "--json"]
+    report = json.loads(
+        CliRunner().invoke(main, ["bench", str(tmp_path / "model.onnx"), *flags]).stdout
+    )
+    assert report["device"] == device.name
+    assert [kernel["seconds"] > 0 for kernel in report["kernels"]] == [True]
+
+
 def test_an_engine_that_does_not_exist():
     with pytest.raises(nnkiln.Unsupported, match="no opencl:99; opencl:0 is"):
         compiles(engine="opencl:99")

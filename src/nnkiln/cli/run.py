@@ -15,6 +15,7 @@ import nnkiln
 from nnkiln.cli import saving, sinks
 from nnkiln.cli.batches import Batches, Scored
 from nnkiln.cli.console import json_option, note, print_json, progress_bar
+from nnkiln.cli.inputs import name_files
 from nnkiln.cli.inputs.files import File
 from nnkiln.cli.inputs.hints import Hints, hint_flags
 from nnkiln.cli.inputs.labels import read_labels
@@ -72,6 +73,10 @@ def run(
     for path in paths:
         saving.check_destination(path, len(model.outputs))
     report = _Report(model, paths, File(labels, hints) if labels else None, top, as_json)
+    inputs = [file.path for _, file in name_files(files, model.inputs, hints)]
+    for path in report.tables:
+        if path.resolve() in map(Path.resolve, inputs):
+            raise nnkiln.InvalidInput(f"-o would replace the input {path}; choose another name")
     batches = Batches(model, batch_size, keep_state)
     try:
         samples = find_samples(files, model, hints)

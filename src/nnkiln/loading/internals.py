@@ -59,6 +59,12 @@ def _recipe_of(model: Model) -> Recipe:
     return recipe
 
 
+def device_name(model: Model) -> str | None:
+    """None on the CPU engine."""
+    device = _recipe_of(model)._hardware.device
+    return device.name if device else None
+
+
 def source_of(model: Model) -> Source:
     return _recipe_of(model)._source
 

@@ -22,7 +22,7 @@ _process = ctypes.CDLL(None, use_errno=True)
 
 
 @functools.cache
-def _import_address(name: str, library: ctypes.CDLL | None) -> int:
+def _import_address(name: str, library: ctypes.CDLL | None = None) -> int:
     """From `library`, Python or the C library; else the maths library; else float16's routines."""
     for path in (None, "libm.so.6", "libgcc_s.so.1"):
         if function := getattr(library, name, None) or getattr(ctypes.CDLL(path), name, None):

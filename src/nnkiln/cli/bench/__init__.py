@@ -100,6 +100,8 @@ def bench(
         "p99_seconds": p99,
         "max_seconds": longest,
     }
+    if device := internals.device_name(model):
+        report["device"] = device
     if against:
         report["race"] = racing.race_peers(
             against,
@@ -162,7 +164,7 @@ def _save(path: Path, text: str) -> None:
 def _show(report: dict[str, Any], with_kernels: bool) -> None:
     say(
         f"{report['runs']:,} runs on {report['target']}, threads={report['threads']}, "
-        f"loaded in {duration(report['load_seconds'])}; {report['cpu']}"
+        f"loaded in {duration(report['load_seconds'])}; {report.get('device', report['cpu'])}"
     )
     say("   ".join(f"{k} {duration(report[f'{k}_seconds'])}" for k in ("p50", "p99", "max")))
     if "race" in report:

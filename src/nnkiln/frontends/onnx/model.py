@@ -41,7 +41,7 @@ class OnnxModel:
                     "graphs are nested deeper than protobuf reads, which is about 32 levels"
                 ) from None
             raise InvalidModel(
-                "the file is neither TFLite nor a whole ONNX model; it may be cut short"
+                "the model is not TFLite, TOSA or NNAPI, nor a whole ONNX file; it may be cut short"
             ) from None
         require(self.proto.HasField("graph"), "the file is not a model: it holds no graph")
         self.folder = folder
