@@ -180,3 +180,11 @@ def test_sparse_weights():
     agrees_with_litert(sparse_sum([0, 2, 1]))
     with pytest.raises(nnkiln.InvalidModel, match="sparse indices are inconsistent"):
         run(sparse_sum([0, 3, 1]))
+
+
+def test_a_split_into_more_parts_than_any_tensor_has_axes():
+    x = fed(noise(2, 100))
+    inputs = [x, constant([1] * 99 + [-1]), constant(1)]
+    agrees_with_litert(
+        alone(node("SPLIT_V", inputs, [same(x) for _ in range(100)], "SplitV", num_splits=100))
+    )
