@@ -188,3 +188,10 @@ def test_a_split_into_more_parts_than_any_tensor_has_axes():
     agrees_with_litert(
         alone(node("SPLIT_V", inputs, [same(x) for _ in range(100)], "SplitV", num_splits=100))
     )
+
+
+def test_a_function_of_a_tensor_with_a_scale_for_each_channel_is_no_table():
+    squares = np.full((1, 3), 16, np.int8)
+    x = Tensor(np.int8, (1, 3), [0.25, 1.0, 4.0], [0, 0, 0], axis=1, feed=squares)
+    ((y,),) = run(alone(node("SQRT", [x], [Tensor(np.int8, (1, 3), 1.0)])))
+    assert y.tolist() == [[2, 4, 8]]

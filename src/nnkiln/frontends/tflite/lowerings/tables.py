@@ -29,8 +29,9 @@ def folded(value: Value) -> Array:
 
 
 def tabulated(function: Callable[[Tensor], Value], x: Tensor) -> Value:
-    """`function(x)`; for 8-bit elements, as a table of every result."""
-    if x.dtype.itemsize > 1 or x.value.constant is not None:
+    """`function(x)`; for 8-bit elements that share one scale, as a table of every result."""
+    by_channel = x.quant is not None and x.quant.axis is not None
+    if x.dtype.itemsize > 1 or x.value.constant is not None or by_channel:
         return function(x)
     every = x.holding(build.constant(np.arange(256, dtype=u8).view(x.dtype)))
     return build.lookup(folded(function(every)), build.bitcast(x.value, u8))
