@@ -1,6 +1,7 @@
 """Faults that damaged or hostile models once found, each shrunk to its cause."""
 
 import numpy as np
+import onnx
 import pytest
 from limits.nests import chain
 from onnx_frontend.graphs import fixed, one_node, parse
@@ -40,3 +41,12 @@ def test_arithmetic_on_a_size_wraps_as_int64_does(factor, times):
     model = nnkiln.load(parse(f"g (float[n] x) => (x{times}) {{ {nodes} }}"))
     expected = pow(3, 2**times, 2**64) if factor == "{a}" else 3 * (2**40 + 1) ** times % 2**64
     assert int(model(np.ones(3, np.float32))) % 2**64 == expected
+
+
+def test_quantising_integers_to_their_range():
+    data, _ = one_node("DynamicQuantizeMatMul", 18, [np.ones((1, 1), np.int8)] * 3)
+    model = onnx.load_from_string(data)
+    model.graph.node[0].domain = "com.microsoft"
+    model.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(nnkiln.InvalidModel, match="only floats can be quantised"):
+        nnkiln.load(model)

@@ -122,6 +122,7 @@ def _same(a: Value, b: Value) -> bool:
 
 def quantise_to_range(x: Value) -> Quantised:
     """uint8 over the range of the tensor's own elements and zero."""
+    require(x.dtype.kind == "f", f"only floats can be quantised to their range, not {x.dtype}")
     low = build.clamp(build.reduce("min", x, range(x.rank)), high=0)
     high = build.clamp(build.reduce("max", x, range(x.rank)), low=0)
     scale = build.where(low < high, (high - low) / 255, 1)
