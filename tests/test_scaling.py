@@ -24,7 +24,8 @@ from nnkiln.loading.recipe import Recipe
 from nnkiln.passes import fuse, rewrite
 from nnkiln.program.signature import Facts
 
-NODES, GROWTH = 20, 4
+# Enough that a rule's bounded look back along the graph has reached its full length.
+NODES, GROWTH = 30, 4
 # Linear work grows by GROWTH, and quadratic work by its square. Rare calls show neither.
 MOST_GROWTH = 7
 FEW_CALLS = 60
@@ -32,7 +33,7 @@ FEW_CALLS = 60
 
 @pytest.fixture
 def low_thresholds(monkeypatch):
-    """Has a graph of twenty nodes treated as one of thousands is."""
+    """Has a graph of thirty nodes treated as one of thousands is."""
     for module in ("writer", "step_writer"):
         monkeypatch.setattr(f"nnkiln.compiler.{module}.STEPS_PER_FUNCTION", 4)
     monkeypatch.setattr(memory, "MAX_SORTED_BUFFERS", 0)

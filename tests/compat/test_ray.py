@@ -38,6 +38,10 @@ def test_data_and_serve_on_a_local_cluster():
             "RAY_USAGE_STATS_ENABLED": "0",
             # On any system: be 127.0.0.1, and do not look for the route to a public address.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Or other tests starve Ray's workers, and Serve gives up on its proxy.
+            "RAY_worker_niceness": "0",
+            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+            "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60",
         }
         command = [sys.executable, str(Path(__file__).with_name("ray_scenarios.py"))]
         log = Path(home, "log")
