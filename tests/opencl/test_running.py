@@ -195,3 +195,24 @@ def test_a_forked_child_is_told_why_it_cannot_run():
         print(os.wait()[1], model(x, x).sum())
     """)
     assert output.split() == ["True", "True", "0", "3.0"]
+
+
+def test_denormals_follow_the_option_in_a_program_that_was_stored(device):
+    tiny = np.full(4, 1e-40, np.float32)
+    for denormals, expected in (("keep", 3 * tiny), ("flush", 0 * tiny)):
+        if denormals == "flush" or device.keeps_denormals:
+            blob = on_device("times", denormals=denormals).cache_blob()
+            model = on_device("times", denormals=denormals, cache_blob=blob)
+            np.testing.assert_array_equal(model(tiny, B[:4]), expected)
+
+
+def test_threads_may_be_the_first_to_meet_the_driver():
+    output = run_script("""
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, nnkiln
+        from runtime.models import source
+        data, x = source("times"), np.ones(3, "float32")
+        with ThreadPoolExecutor(4) as threads:
+            print(*threads.map(lambda _: nnkiln.load(data, engine="opencl")(x, x).sum(), range(4)))
+    """)
+    assert output.split() == ["3.0"] * 4

@@ -42,6 +42,6 @@ class Hardware:
 
     def unless_stale(self, record: Any) -> Any:
         """A stored record, or None for a program that the driver no longer takes."""
-        if self.device and isinstance(record, Program) and not self.device.accepts(record.binary):
-            return None
+        if self.device and isinstance(record, Program):
+            return record if self.device.accepts(record.binary, self._flush_denormals) else None
         return record

@@ -99,7 +99,7 @@ class Executable:
     def _load_on_device(self) -> tuple[Code, int]:
         from nnkiln.runtime.opencl.resident import Resident
 
-        self._resident = Resident(self.program, self._options.engine)
+        self._resident = Resident(self.program, self._options.engine, self._options.flush_denormals)
         code = Code(self.program.image, library=self._resident.library)
         self._memory = (code,)
         return code, self._resident.address

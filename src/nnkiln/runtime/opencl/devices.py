@@ -13,6 +13,7 @@ from nnkiln import targets
 from nnkiln.errors import Error, InvalidState, Unsupported
 from nnkiln.extras import needing
 from nnkiln.program.device import MAX_BUFFER_BYTES
+from nnkiln.runtime.forks import Lock
 from nnkiln.runtime.native import keep_forever
 
 with needing("pyopencl", "the OpenCL engine"):
@@ -33,6 +34,8 @@ FORKED = (
     "OpenCL cannot be used in a process that was forked after its parent used it; "
     'start processes with multiprocessing\'s "spawn" or "forkserver"'
 )
+
+_first_use = Lock()
 
 
 class DriverError(Error):
@@ -67,53 +70,58 @@ class Device:
             *(self.platform, platform.version, handle.vendor, self.name, handle.version),
             *(self.driver, repr(self.target)),
         )
-        self._latest: tuple[bytes, Any] | None = None
+        self._context: cl.Context | None = None
+        self._latest: tuple[tuple[bytes, bool], Any] | None = None
 
-    @functools.cached_property
+    @property
     def context(self) -> cl.Context:
-        try:
-            context = cl.Context([self._handle])
-        except cl.Error as error:
-            raise DriverError(f"{self.name} cannot be opened: {error}") from None
-        keep_forever(context)  # job workers may still be using it while Python exits
-        return context
+        with _first_use.held:
+            if self._context is None:
+                try:
+                    self._context = cl.Context([self._handle])
+                except cl.Error as error:
+                    raise DriverError(f"{self.name} cannot be opened: {error}") from None
+                keep_forever(self._context)  # job workers may still use it while Python exits
+            return self._context
 
     def compile(self, source: str, flush_denormals: bool) -> bytes:
         """The driver's binary for this device."""
-        options = ["-w", *["-cl-denorms-are-zero"] * flush_denormals]
-        # Quantising divides, and must round as the CPU does.
-        if self._handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
-            program = self._built(options, source)
+            program = self._built(flush_denormals, source)
             return bytes(program.get_info(cl.program_info.BINARIES)[0])
         except cl.Error as error:
             problem = f"the driver of {self.name} cannot compile the model: {error}"
             raise Unsupported(problem) from None
 
-    def load(self, binary: bytes) -> Any:
+    def load(self, binary: bytes, flush_denormals: bool) -> Any:
         """The latest is kept, since a binary is tried when it is found, and then used."""
-        latest = self._latest
-        if latest is None or latest[0] != binary:
+        wanted, latest = (binary, flush_denormals), self._latest
+        if latest is None or latest[0] != wanted:
             try:
-                latest = self._latest = binary, self._built([], [self._handle], [binary])
+                latest = wanted, self._built(flush_denormals, [self._handle], [binary])
             except cl.Error as error:
                 raise DriverError(f"{self.name} refuses a compiled program: {error}") from None
+            self._latest = latest
         return latest[1]
 
-    def _built(self, options: list[str], *content: Any) -> Any:
-        """Without pyopencl's wrapper, which would keep a second cache in another folder."""
+    def accepts(self, binary: bytes, flush_denormals: bool) -> bool:
+        """A driver can change without saying so in its version."""
+        try:
+            return not binary or self.load(binary, flush_denormals) is not None
+        except DriverError:
+            return False
+
+    def _built(self, flush_denormals: bool, *content: Any) -> Any:
+        """From source or from a binary, which need not remember its options."""
+        options = ["-w", *["-cl-denorms-are-zero"] * flush_denormals]
+        # Quantising divides, and must round as the CPU does.
+        if self._handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        # pyopencl's wrapper of this class would keep a second cache, in another folder.
         program = cl._cl._Program(self.context, *content)
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program.build(" ".join(options).encode())  # many drivers write a log on success
         return program
-
-    def accepts(self, binary: bytes) -> bool:
-        """A driver can change without saying so in its version."""
-        try:
-            return not binary or self.load(binary) is not None
-        except DriverError:
-            return False
 
 
 @functools.cache
@@ -138,7 +146,8 @@ def _or_none(query: Any) -> Any:
 
 def all_devices() -> tuple[Device, ...]:
     """GPUs come first. Raises Unsupported if there is none."""
-    process, devices = _discovered()
+    with _first_use.held:
+        process, devices = _discovered()
     if not devices:
         raise Unsupported(_NO_DRIVER)
     if process != os.getpid():

@@ -20,13 +20,15 @@ from nnkiln.runtime.opencl.devices import FORKED, DriverError, cl, find_device, 
 class Resident:
     """`address` is that of the DeviceRecord. The device's memory is freed when this is gone."""
 
-    def __init__(self, program: Program, engine: str) -> None:
+    def __init__(self, program: Program, engine: str, flush_denormals: bool) -> None:
         device = self._device = find_device(engine)
         self.library = loader()
         context = device.context
         content = program.weights if program.weights.size else np.zeros(1, np.uint8)
         try:
-            loaded: Any = device.load(program.binary) if program.entry_points else None
+            loaded: Any = (
+                device.load(program.binary, flush_denormals) if program.entry_points else None
+            )
             kernels = [cl.Kernel(loaded, name) for name in program.entry_points]
             profiling = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(context, properties=profiling)
