@@ -145,7 +145,7 @@ class Kernel(Function):
     # Loops
 
     def moved(self, cursor: Cursor, axis: Axis, steps: Index) -> Cursor:
-        pairs = zip(cursor, axis.strides[: len(cursor)], strict=True)
+        pairs = zip(cursor, axis.strides, strict=True)
         return tuple(p if stride == 0 else p + steps * self.size(stride) for p, stride in pairs)
 
     @contextmanager

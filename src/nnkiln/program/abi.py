@@ -25,6 +25,7 @@ ALIGNMENT = 64
 MAX_THREADS = 64
 IDLE_WORKSPACES = 16
 WAIT_BUCKETS = 64
+BLOCK_WORDS = 2  # a growable block's address, and its capacity
 LINE_WORDS = 8  # one cache line; also room for a pthread mutex or condition variable
 
 # The frame starts with these words. The dimensions follow.

@@ -9,6 +9,7 @@ from nnkiln.codegen.values import Index, Value
 from nnkiln.compiler.native.library import Library, nanoseconds
 from nnkiln.program.abi import (
     ALIGNMENT,
+    BLOCK_WORDS,
     FRAME_WORK,
     IDLE_WORKSPACES,
     Instance,
@@ -25,7 +26,6 @@ PARALLEL_WORK = 20_000
 # took 10 to 35% longer on two threads, and those from 500,000 on took 25% less.
 PARALLEL_RUN_WORK = 500_000
 ITERATIONS_PER_CLOCK = 16
-BLOCK_WORDS = 2  # address and capacity
 
 
 @library.function

@@ -12,7 +12,7 @@ from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.compiler.native.library import Library
 from nnkiln.ir.types import i32, i64
-from nnkiln.program.abi import ALIGNMENT, Instance, Status, Workspace
+from nnkiln.program.abi import ALIGNMENT, BLOCK_WORDS, Instance, Status, Workspace
 from nnkiln.program.device import EVENTS, DeviceRecord
 
 library = Library()
@@ -22,7 +22,6 @@ MEM_READ_WRITE = 1
 PROFILING_COMMAND_START, PROFILING_COMMAND_END = 0x1282, 0x1283
 MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY, INVALID_BUFFER_SIZE = -4, -6, -61
 
-BLOCK_WORDS = 2  # offset and capacity
 NO_EVENTS = (0, 0, 0)  # to wait for, or to make
 
 

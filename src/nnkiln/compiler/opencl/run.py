@@ -22,7 +22,7 @@ from nnkiln.compiler.steps import Launch, Repeat
 from nnkiln.compiler.storage import Buffer, View, bytes_of
 from nnkiln.compiler.writer import Writer
 from nnkiln.dims import Dim, Size
-from nnkiln.program.abi import ALIGNMENT, FRAME_STATUS, Status, Workspace
+from nnkiln.program.abi import ALIGNMENT, BLOCK_WORDS, FRAME_STATUS, Status, Workspace
 from nnkiln.program.device import DeviceRecord
 
 STATE_OFFSET = ALIGNMENT
@@ -88,7 +88,7 @@ def write_run(assembly: DeviceAssembly, plan: Plan, input_bytes: Sequence[Size])
     f.call("pthread_mutex_lock", device.at("mutex"))
     device["host"], device["error"], device["used"] = host, 0, 0
     f.record(host, Workspace)["device_nanoseconds"] = 0
-    f.call("memset", device["blocks"], 0, 8 * driver.BLOCK_WORDS * plan.blocks)
+    f.call("memset", device["blocks"], 0, 8 * BLOCK_WORDS * plan.blocks)
     queued = f.call("queue_run", tensors, address, state, frame)
     waited = f.call("device_wait", address)
     with f.when(waited.differs(0)):

@@ -107,7 +107,7 @@ def _tiled(k: DeviceKernel, p: _Product) -> None:
     first_pixel, first_column = tile_row * rows.length, tile_column * columns.length
 
     def operands_at(side: _Side, place: Index) -> Cursor:
-        return k.locate(side.axes, origin[:REST], lesser(place, k.size(total(side.axes)) - 1))[0]
+        return k.locate(side.axes, origin, lesser(place, k.size(total(side.axes)) - 1))[0]
 
     def stage(operand: int, side: _Side, first: Index) -> _Slab:
         def source(place: Index) -> Pointer:

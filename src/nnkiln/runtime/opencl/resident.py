@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.errors import Error, InvalidState, LimitExceeded
-from nnkiln.program.abi import Status
+from nnkiln.program.abi import BLOCK_WORDS, Status
 from nnkiln.program.device import DeviceRecord
 from nnkiln.program.program import Program
 from nnkiln.runtime.forks import renew_after_fork
@@ -39,7 +39,7 @@ class Resident:
         except cl.Error as error:
             raise DriverError(f"{device.name} cannot load the model: {error}") from None
         handles = np.array([kernel.int_ptr for kernel in kernels], np.int64)
-        blocks = np.zeros(2 * program.blocks, np.int64)
+        blocks = np.zeros(BLOCK_WORDS * program.blocks, np.int64)
         self._kept = (loaded, kernels, queue, weights, handles, blocks)
         self._record = DeviceRecord(
             context=context.int_ptr,
