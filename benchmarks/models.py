@@ -53,7 +53,7 @@ def _minilm(name, file, tokens, **options):
     return Case("large", name, LARGE / file, {"*": (1, tokens)}, values, **options)
 
 
-def _exported(name):
+def exported(name):
     path = EXPORTED / f"{name}.onnx"
     return Case("exported", name, path, quantised="int8" in name, feed=path.with_suffix(".npz"))
 
@@ -64,7 +64,7 @@ EXPORTS = (
 )  # fmt: skip
 
 CASES = [
-    *map(_exported, EXPORTS),
+    *map(exported, EXPORTS),
     Case("int8", "ad01 int8", TINY / "ad01_int8.tflite", quantised=True),
     Case("int8", "kws int8", TINY / "kws_int8.tflite", quantised=True),
     Case("int8", "ic_resnet8 int8", TINY / "ic_resnet8_int8.tflite", quantised=True),

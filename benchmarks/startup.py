@@ -1,4 +1,4 @@
-"""Times whole processes, from their start to their first result, with a warm cache.
+"""Times whole processes, from their start to their first result, with a warm cache or an empty one.
 
 nnkiln and a peer take turns, one thread each, and the figures are medians. Both read their model
 from the page cache and have their bytecode compiled. Run it on an idle machine.
@@ -7,6 +7,7 @@ from the page cache and have their bytecode compiled. Run it on an idle machine.
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -15,12 +16,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from models import CASES
+from models import CASES, exported
 
 import nnkiln
 from nnkiln.system.processor import host_processor
 
 NAMES = ["kws int8", "ResNet-18", "MiniLM, 16 tokens"]
+COLD_NAMES = ["sk_isolation", "yolo", "smol_fp32", "kokoro"]
 
 START = """
 import sys, time
@@ -69,7 +71,7 @@ def start_up(script, arguments, environment):
     return {"wall_ms": wall * 1e3, "cpu_ms": cpu * 1e3, "peak_mib": kibibytes / 1024}
 
 
-def race(case, folder, turns):
+def race(case, folder, turns, cold):
     inputs = case.inputs(nnkiln.load(case.path, cache=folder / "cache"))
     for index, array in enumerate(inputs.values()):
         np.save(folder / f"{index}.npy", array)
@@ -83,12 +85,17 @@ def race(case, folder, turns):
     scripts = dict([("nnkiln", NNKILN), PEERS[case.path.suffix]])
     samples = {name: [] for name in scripts}
     for _ in range(1 + turns):  # the first warms up
+        if cold:
+            shutil.rmtree(folder / "cache")
         for name, script in scripts.items():
             samples[name].append(start_up(script, [case.path, folder, *inputs], environment))
     # A machine's speed drifts, so each turn is compared with the peer's turn beside it.
     pairs = list(zip(*samples.values(), strict=True))[1:]
-    ratio = statistics.median(ours["wall_ms"] / theirs["wall_ms"] for ours, theirs in pairs)
-    return ratio, {
+    ratios = [
+        statistics.median(ours[figure] / theirs[figure] for ours, theirs in pairs)
+        for figure in ("wall_ms", "cpu_ms")
+    ]
+    return ratios, {
         name: {figure: statistics.median(run[figure] for run in runs[1:]) for figure in runs[0]}
         for name, runs in samples.items()
     }
@@ -96,25 +103,26 @@ def race(case, folder, turns):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES, help="models, as race.py names them")
+    parser.add_argument("names", nargs="*", help="models, as race.py or the exports name them")
+    parser.add_argument("--cold", action="store_true", help="empty the cache before each turn")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--json", type=argparse.FileType("w"), help="also write the results here")
     options = parser.parse_args()
     cases = {case.name: case for case in CASES}
-    if unknown := set(options.names) - set(cases):
-        parser.error(f"{', '.join(unknown)}: choose from {list(cases)}")
 
     cpu = host_processor().name
     print(f"{cpu}. Each cell is nnkiln / the peer.\n")
-    print("| Model | Peer | First result, ms | Ratio | CPU time, ms | Peak memory, MiB |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Model | Peer | First result, ms | Ratio | CPU time, ms | Ratio | Peak memory, MiB |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name in options.names:
-            ratio, results[name] = race(cases[name], Path(folder), options.turns)
+        for name in options.names or (COLD_NAMES if options.cold else NAMES):
+            case = cases.get(name) or exported(name)
+            ratios, results[name] = race(case, Path(folder), options.turns, options.cold)
             (_, ours), (peer, theirs) = results[name].items()
-            wall, *rest = (f"{ours[figure]:.0f} / {theirs[figure]:.0f}" for figure in ours)
-            print("| " + " | ".join([name, peer, wall, f"{ratio:.2f}", *rest]) + " |", flush=True)
+            wall, used, peak = (f"{ours[figure]:,.0f} / {theirs[figure]:,.0f}" for figure in ours)
+            cells = [name, peer, wall, f"{ratios[0]:.2f}", used, f"{ratios[1]:.2f}", peak]
+            print(f"| {' | '.join(cells)} |", flush=True)
     if options.json:
         json.dump({"cpu": cpu, "results": results}, options.json, indent=1)
 

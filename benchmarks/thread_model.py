@@ -43,7 +43,7 @@ def measure_barrier(executable, threads):
     """The seconds that a launch on the model's own pool takes beyond its tasks."""
     module = Module(targets.find_runnable("host").isa)
     library.add_to(module)
-    code = Code(link(module.object_code()), executable.native.code)
+    code = Code(link(module.objects()), executable.native.code)
     pool = executable.instance.pool
     times = [_timed(code.call, "launch_steadily", pool, threads) for _ in range(21)]
     return float(np.median(times)) / LAUNCHES - TASK_NANOSECONDS * 1e-9

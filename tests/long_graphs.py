@@ -103,7 +103,7 @@ def different_convolutions(net):
     """Each block has its own width or its own slope, so no kernel is shared."""
     x = net.input(1, 16, 8, 8)
     for layer in net.layers():
-        x = net("LeakyRelu", _residual_block(net, x, 1 + layer % 32), alpha=1 / (2 + layer))
+        x = net("LeakyRelu", _residual_block(net, x, 1 + layer * 13 % 32), alpha=1 / (2 + layer))
     return [x]
 
 
@@ -153,6 +153,12 @@ def many_ports(net):
 @onnx_shape
 def many_dimensions(net):
     return [net("Relu", net.input(f"n{layer}", 16)) for layer in net.layers()]
+
+
+@onnx_shape
+def joined_lengths(net):
+    parts = [net("Relu", net.input(2, f"n{layer}", 4)) for layer in net.layers()]
+    return [net("Concat", *parts, axis=1)]
 
 
 @onnx_shape

@@ -32,6 +32,8 @@ FITS = {
     "(log1p(f) − f) / f²": (lambda f: (np.log1p(f) - f) / f**2, -0.2929, 0.4143, 8),
     "tanh(x) / x, in x²": (lambda s: np.tanh(np.sqrt(s)) / np.sqrt(s), 0, 81, 4, 4),
     "erf(x) / x, in x²": (lambda s: np.vectorize(math.erf)(np.sqrt(s)) / np.sqrt(s), 0, 15.4, 5, 5),
+    "(sin(x) − x) / x³, in x²": (lambda s: (np.sin(s**0.5) / s**0.5 - 1) / s, 1e-4, 2.56, 3),
+    "(atan(x) − x) / x³, in x²": (lambda s: (np.atan(s**0.5) / s**0.5 - 1) / s, 1e-4, 0.1716, 4),
 }
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ A result that is constant is always a plain `int`.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 from nnkiln import limits
@@ -19,6 +20,8 @@ from nnkiln.errors import InvalidInput, Unsupported
 MAX_DIM = 2**31 - 1
 # Multiplying sums out takes exponential time. Six axes, each padded by run-time amounts, fit.
 MAX_TERMS = 1024
+# Equal layers ask the same questions of the same sizes.
+_remembered = lru_cache(1 << 12)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class Dim:
 
     def __str__(self) -> str:
         return self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 @dataclass(frozen=True)
@@ -90,19 +96,10 @@ class Expr:
     def __add__(self, other: Size) -> Size:
         if isinstance(other, int) and other == 0:
             return self
-        return _collect([*self.terms, *_terms(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        if isinstance(other, int):
-            return Expr(tuple((atoms, c * other) for atoms, c in self.terms)) if other else 0
-        if len(self.terms) * len(other.terms) > MAX_TERMS:
-            raise Unsupported("a tensor has too many sizes that are sums of run-time values")
-        _check_length(self.extent[0] * len(other.terms) + other.extent[0] * len(self.terms))
-        return _collect(
-            (tuple(sorted(left + right, key=str)), a * b)
-            for left, a in self.terms
-            for right, b in _terms(other)
-        )
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -196,7 +193,8 @@ def as_atom(size: Size) -> Atom | None:
 
 def dims_in(sizes: Iterable[Size]) -> tuple[Dim, ...]:
     """The named dimensions in `sizes`, in order of appearance."""
-    return tuple(dict.fromkeys(d for size in sizes if isinstance(size, Expr) for d in size.dims))
+    found = [size.dims for size in sizes if isinstance(size, Expr)]
+    return found[0] if len(found) == 1 else tuple(dict.fromkeys(itertools.chain(*found)))
 
 
 def bounds(size: Size) -> tuple[int, int]:
@@ -208,6 +206,11 @@ def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` can be proved."""
     if isinstance(left, int) and isinstance(right, int):
         return left <= right
+    return _is_at_most(left, right)
+
+
+@_remembered
+def _is_at_most(left: Size, right: Size) -> bool:
     if bounds(left)[1] <= bounds(right)[0] or bounds(right - left)[0] >= 0:
         return True
     match as_atom(left):
@@ -304,12 +307,13 @@ def fold(size: Size, leaf: Callable[[Dim], Any], functions: Mapping[str, Any]) -
                 term = term * leaf(atom)
             else:
                 left, right = (fold(side, leaf, functions) for side in (atom.left, atom.right))
-                term = term * _call(atom.function, left, right, functions)
+                term = term * call(atom.function, left, right, functions)
         total = total + term
     return total
 
 
-def _call(function: str, left: Any, right: Any, functions: Mapping[str, Any]) -> Any:
+def call(function: str, left: Any, right: Any, functions: Mapping[str, Any]) -> Any:
+    """One step of `fold`."""
     if function in functions:
         return functions[function](left, right)
     least, greatest = functions["min"], functions["max"]
@@ -338,6 +342,7 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return result
 
 
+@_remembered
 def estimate(size: Size, typical: int = 1) -> int:
     """The value of `size` when every dimension is as near to `typical` as its bounds allow."""
     guesses = ((d, d.typical if isinstance(d, Expected) else typical) for d in dims_in([size]))
@@ -352,6 +357,25 @@ def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
     return size.terms if isinstance(size, Expr) else (((), int(size)),)
 
 
+@_remembered
+def _sum(size: Expr, other: Size) -> Size:
+    return _collect([*size.terms, *_terms(other)])
+
+
+@_remembered
+def _product(size: Expr, other: Size) -> Size:
+    if not isinstance(other, Expr):
+        return Expr(tuple((atoms, c * int(other)) for atoms, c in size.terms)) if other else 0
+    if len(size.terms) * len(other.terms) > MAX_TERMS:
+        raise Unsupported("a tensor has too many sizes that are sums of run-time values")
+    _check_length(size.extent[0] * len(other.terms) + other.extent[0] * len(size.terms))
+    return _collect(
+        (tuple(sorted(left + right, key=str)), a * b)
+        for left, a in size.terms
+        for right, b in other.terms
+    )
+
+
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
     sums: Counter[Monomial] = Counter()
     for atoms, factor in terms:
@@ -362,6 +386,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
     return Expr(tuple(sorted(kept, key=lambda term: [str(atom) for atom in term[0]])))
 
 
+@_remembered
 def _floordiv(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0

@@ -13,7 +13,7 @@ from frontends.tflite import writer
 from long_graphs import SHAPES
 
 import nnkiln
-from nnkiln import targets
+from nnkiln import dims, targets
 from nnkiln.codegen.module import Module
 from nnkiln.compiler.emit import reuse
 from nnkiln.compiler.pipeline import assemble
@@ -37,8 +37,8 @@ FEW_CALLS = 60
 @pytest.fixture
 def low_thresholds(monkeypatch):
     """Has a graph of thirty nodes treated as one of thousands is."""
-    for module in ("writer", "step_writer"):
-        monkeypatch.setattr(f"nnkiln.compiler.emit.{module}.STEPS_PER_FUNCTION", 4)
+    monkeypatch.setattr("nnkiln.compiler.emit.writer.STEPS_PER_FUNCTION", 4)
+    monkeypatch.setattr("nnkiln.compiler.emit.hosted.MIN_TAPED_LAUNCHES", 4)
     monkeypatch.setattr(memory, "MAX_SORTED_BUFFERS", 0)
     monkeypatch.setattr(memory, "MAX_START_SYMBOLS", 2)
     monkeypatch.setattr(choice, "MAX_MEMBERS", 4)
@@ -58,6 +58,8 @@ class Cost(NamedTuple):
 
 
 def cost(data):
+    for function in vars(dims).values():  # or earlier tests would have done part of the work
+        getattr(function, "cache_clear", lambda: None)()
     with cProfile.Profile() as profile:
         assembly = assembled(data)
     calls = Counter()
@@ -101,7 +103,15 @@ def feed_for(data):
 
 @pytest.mark.parametrize(
     "shape",
-    ["many_dimensions", "shrinking", "long_skips", "sizes_from_data", "branches", "loops"],
+    [
+        "many_dimensions",
+        "joined_lengths",
+        "shrinking",
+        "long_skips",
+        "sizes_from_data",
+        "branches",
+        "loops",
+    ],
 )
 def test_split_functions_and_shared_memory_give_the_right_answer(shape, low_thresholds):
     data = SHAPES[shape](NODES)

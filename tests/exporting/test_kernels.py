@@ -18,11 +18,9 @@ from nnkiln.exporting.files import write
 from nnkiln.ir import build, flow
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
-from nnkiln.ir.types import DTYPES, f16, f32, i32
+from nnkiln.ir.types import DTYPES, f16, f32, f64, i32
 
 each_target = pytest.mark.parametrize("target", SMALL)
-# Those that the kernel language leaves to the C library, for float32.
-FROM_LIBM = {"sin", "cos", "atan", "expm1", "log1p", "pow", "mod", "rem", "floor_div"}
 WITHOUT_SQRT = ["rv32imc"]
 
 
@@ -81,14 +79,14 @@ def assert_each_close(actual, expected, names, units, *, flushes=False):
 @each_target
 @pytest.mark.parametrize(
     "dtype",
-    [d for d in DTYPES if d.kind != "f" and (FULL or d.name in ("int8", "int64"))] + [f32],
+    [d for d in DTYPES if d.kind != "f" and (FULL or d.name in ("int8", "int64"))] + [f32, f64],
     ids=str,
 )
 def test_every_function_on_awkward_values(dtype, target, tmp_path):
     arrays = [grid.ravel() for grid in np.meshgrid(*[awkward_values(dtype)] * 2)]
     left_out = {"mul_high"} if dtype.itemsize == 8 else set()
-    if dtype == f32:
-        left_out = FROM_LIBM | ({"sqrt"} if target in WITHOUT_SQRT else set())
+    if dtype.kind == "f" and (target in WITHOUT_SQRT or dtype == f64):
+        left_out = {"sqrt"}
     names = [n for n, f in FUNCTIONS.items() if dtype.kind in f.kinds and n not in left_out]
 
     def every_function(*operands):
@@ -126,15 +124,10 @@ def test_every_float16_converts_and_every_tie_rounds_to_even(target, tmp_path):
     assert_each_close(*results, ["widened", "narrowed"], 0)
 
 
-@pytest.mark.parametrize(
-    ("function", "target", "needed"),
-    [("sin", "host", "sin"), ("pow", "cortex-m4", "pow"), ("sqrt", "rv32imc", "sqrtf")],
-)
-def test_a_function_from_the_c_library_is_refused_by_name(function, target, needed):
-    x = np.ones(3, f32)
-    model = network(lambda x: build.apply(function, *[x] * FUNCTIONS[function].arity), [x])
-    with pytest.raises(Unsupported, match=f"C library.* needs {needed}$"):
-        library.build(model, find_target(target), "model", 1)
+def test_a_function_from_the_c_library_is_refused_by_name():
+    model = network(lambda x: build.apply("sqrt", x), [np.ones(3, f32)])
+    with pytest.raises(Unsupported, match=r"C library.* needs sqrtf$"):
+        library.build(model, find_target("rv32imc"), "model", 1)
 
 
 def collatz(start):

@@ -81,7 +81,7 @@ def _input(info, given):
 
 def reuse_object_code():
     """LLVM is asked once for each distinct text. All before and after it happens in every case."""
-    made, make = {}, Module.object_code
+    made, make = {}, Module.objects
 
     def object_code(module):
         key = hashlib.sha256(module.text().encode()).digest()
@@ -89,4 +89,4 @@ def reuse_object_code():
             made[key] = make(module)
         return made[key]
 
-    Module.object_code = object_code
+    Module.objects = object_code

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nnkiln.frontends.common import attention, encoded, resize
 from nnkiln.frontends.common.activations import softmax
+from nnkiln.frontends.onnx.forest import Branch, Forest, Votes
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.types import f32, i32
@@ -243,15 +244,23 @@ def pools(draw):
 
 @st.composite
 def orderings(draw):
-    random, x, symbolic, axis = _tensor(draw, ["float32", "int8", "uint16", "int64"])
+    dtypes = ["float32", "float32", "float16", "float64", "int8", "uint16", "int64", "uint64"]
+    random, x, symbolic, axis = _tensor(
+        draw, dtypes, SMALL | EDGES | st.sampled_from([129, 300, 3000])
+    )
     x = np.where(random.random(x.shape) < 0.3, x.flat[0], x)  # ties
     if x.dtype.kind == "f":
-        x[random.random(x.shape) < 0.05] = np.nan
+        for special in (np.nan, -0.0, 0, np.inf, -np.inf):
+            x[random.random(x.shape) < draw(st.sampled_from([0, 0.05]))] = special
+    x = np.sort(x, axis) if not draw(st.integers(0, 4)) else x
+    count = min(draw(SMALL | EDGES | st.just(200)), x.shape[axis])
     descending, extreme = draw(st.booleans()), draw(st.sampled_from(["min", "max"]))
 
     def function(x):
         order = build.arg_sort(x, axis, descending=descending)
-        return order, build.arg_reduce(extreme, x, axis), build.scan("add", x, axis)
+        first = build.arg_sort(x, axis, descending=descending, count=count)
+        sums = build.scan("max" if x.dtype == "float16" else "add", x, axis)
+        return order, first, build.arg_reduce(extreme, x, axis), sums
 
     return Problem(function, [x], symbolic)
 
@@ -336,7 +345,88 @@ def caches(draw):
     return Problem(function, [*arrays, query], symbolic if draw(st.integers(0, 3)) else {})
 
 
+@st.composite
+def blends(draw):
+    random, x, symbolic, axis = _tensor(draw, ["float32", "float32", "float64"])
+    shape = (draw(st.integers(1, 6)), *draw(st.sampled_from([(), (3,)])), draw(EDGES))
+    indices = random.integers(-1, x.shape[axis] + 1, shape)
+    weights = random_array(random, shape, x.dtype)
+    symbolic |= {(index, 0): "taps" for index in (1, 2) if shape[0] % 2}
+    return Problem(
+        lambda *given: abs_of(build.blend(*given, axis)), [x, indices, weights], symbolic
+    )
+
+
+@st.composite
+def thin_products(draw):
+    """Those with too few columns for a vector, and integer ones that the run packs."""
+    random, columns, depth = draw(RANDOM), draw(st.integers(1, 3)), draw(EDGES | st.just(300))
+    rows, taps = draw(EDGES), draw(st.sampled_from([(1, 30), (3, 3), (10, 9)]))
+    shapes = [(rows, depth), (1, 12, 30 + rows, columns), (2, 3, 4, depth)]
+    arrays = [random_array(random, shape, f32) for shape in shapes]
+    shapes = [(depth, columns), (*taps, 1, columns), (2, 3, depth, columns)]
+    weights = [random_array(random, shape, f32) for shape in shapes]
+    dtype = draw(st.sampled_from(["int8", "uint8"]))
+    arrays += [random_array(random, (2, size, depth), dtype) for size in (33, rows)]
+
+    def function(x, planes, picture, a, b):
+        matrix, filters, kernel = map(build.constant, weights)
+        return [
+            build.matmul(x, matrix),
+            build.matmul(build.slice_axis(x, 0, 0, 1), build.transpose(x, (1, 0))),
+            build.conv(planes, filters, strides=(2, 1), dilations=(1, 1), groups=columns),
+            build.conv(picture, kernel, strides=(1, 1), dilations=(2, 1)),
+            build.matmul(a, build.move_axis(b, 1, 2)),
+        ]
+
+    is_open = draw(st.booleans())
+    return Problem(
+        function, arrays, {(0, 0): "rows", (1, 2): "width", (4, 1): "n"} if is_open else {}
+    )
+
+
+@st.composite
+def forests(draw):
+    """Trees of any depth, whose splits often tie with a feature or meet NaN."""
+    random, dtype = draw(RANDOM), draw(st.sampled_from(["float32", "float32", "float64"]))
+    leaves, targets = draw(EDGES), draw(st.sampled_from([1, 3, 20]))
+    branches = []
+    for node in range(leaves, leaves + draw(EDGES)):
+        test = (random.choice(["LEQ", "GTE", "EQ"]), random.integers(4), [random.integers(-2, 3)])
+        branches.append(Branch(*test, random.random() < 0.5, node - 1, int(random.integers(node))))
+    roots = random.integers(leaves + len(branches), size=draw(SMALL | EDGES)).tolist()
+    voters = np.arange(leaves).repeat(2)
+    chosen = random.integers(targets, size=voters.size if draw(st.booleans()) else 1)
+    votes = Votes(voters, np.broadcast_to(chosen, voters.shape), random.random(voters.size))
+    x = random.choice([-2, -1, -0.0, 0, 0.5, 1, 2, np.nan], (draw(EDGES | st.just(131)), 4))
+    forest, combine = Forest.of(leaves, branches, roots), draw(st.sampled_from(["add", "max"]))
+    symbolic = {(0, 0): "rows"} if draw(st.booleans()) else {}
+    return Problem(lambda x: forest.scores(x, votes, targets, combine), [x.astype(dtype)], symbolic)
+
+
+@st.composite
+def suppressions(draw):
+    """Whole coordinates and a threshold that no ratio of areas is near make every target agree."""
+    random, limit = draw(RANDOM), draw(EDGES)
+    shape = (draw(st.integers(1, 2)), draw(st.integers(1, 3)), draw(EDGES | st.just(400)))
+    near = random.integers(0, 40, (2, shape[0], shape[2]))
+    sides = np.concatenate([near, near + random.integers(0, 20, near.shape)]).astype(f32)
+    scores = random.integers(-20, 50, shape).astype(f32)
+
+    def function(sides, scores):
+        return current().add(
+            ops.Suppress(limit), sides, scores, scores > -9, build.constant(0.3183, f32)
+        )
+
+    symbolic = {(0, 2): "boxes", (1, 2): "boxes"} if draw(st.booleans()) else {}
+    return Problem(function, [sides, scores], symbolic)
+
+
 FAMILIES = {
+    "blend": blends(),
+    "thin": thin_products(),
+    "forest": forests(),
+    "suppression": suppressions(),
     "encoded": encoded_products(),
     "cache": caches(),
     "convolution": convolutions(),

@@ -19,6 +19,10 @@ from nnkiln.quant import quantize_multiplier
 each_target = pytest.mark.parametrize("target", [RUNNABLE[0], RUNNABLE[-1]], ids=lambda t: t.name)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 ULPS = {"exp": 2, "log": 2, "tanh": 4, "erf": 4, "sigmoid": 3}
+ULPS |= {"sin": 3, "cos": 3, "atan": 2, "expm1": 2, "log1p": 2}
+POWER_ULPS = {"float32": 2, "float64": 8}
+every_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+each_float = pytest.mark.parametrize("dtype", POWER_ULPS)
 
 
 def awkward_values(dtype):
@@ -65,20 +69,86 @@ def test_every_conversion(dtype, target):
     assert_each_close(model, [x], target, DTYPES, 0)
 
 
-@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+def any_floats(dtype, count, seed=0):
+    """Finite ones, with every exponent equally likely."""
+    x = np.frombuffer(np.random.default_rng(seed).bytes(count * np.dtype(dtype).itemsize), dtype)
+    return np.where(np.isfinite(x), x, 0)
+
+
+def applied(name, target, *operands):
+    model = network(lambda *values: build.apply(name, *values), operands)
+    return run_program(compile_for(model, target), list(operands))[0]
+
+
+def units_of_error(actual, exact):
+    info = np.finfo(actual.dtype)
+    normal = (np.abs(exact) > info.smallest_normal) & (np.abs(exact) < info.max / 2)
+    return np.abs(actual[normal] / exact[normal] - 1).max() / info.eps
+
+
+@every_target
+@each_float
 @pytest.mark.parametrize("name", ULPS)
-def test_error_bound(name, target):
-    """Every 2,003rd float32, and a dense sweep of the range where the polynomials work."""
-    spread = np.arange(0, 2**32, 2003, np.uint64).astype(np.uint32).view(np.float32)
-    x = np.concatenate(
-        [spread[np.isfinite(spread)], np.linspace(-10, 10, 400_001, dtype="float32")]
-    )
-    program = compile_for(network(lambda x: build.apply(name, x), [x]), target)
+def test_error_bound(name, dtype, target):
+    """Any floats, a sweep of the range where the polynomials work, and the zeros of the sine."""
+    count = 2_000_000 if dtype == "float32" else 200_000
+    sweeps = [np.linspace(-reach, reach, count // 5) for reach in (10, 750, 3e5)]
+    zeros = np.arange(1, 100_000) * (np.pi / 2)
+    x = np.concatenate([any_floats(dtype, count), *sweeps, zeros]).astype(dtype)
     with np.errstate(all="ignore"):
         exact = FUNCTIONS[name].reference(x)
-    normal = (np.abs(exact) > 2.0**-126) & (np.abs(exact) < 2.0**127)
-    (actual,) = run_program(program, [x])
-    assert np.abs(actual[normal] / exact[normal] - 1).max() <= ULPS[name] * 2.0**-23
+    assert units_of_error(applied(name, target, x), exact) <= ULPS[name]
+
+
+@every_target
+def test_the_float64_nearest_to_a_zero_of_the_cosine(target):
+    """The figure is from Muller's Elementary Functions. glibc's is seven units off."""
+    x, exact = np.array([6381956970095103 * 2.0**797]), np.array([-4.687165924254627611e-19])
+    assert units_of_error(applied("cos", target, x), exact) <= ULPS["cos"]
+
+
+@every_target
+@each_float
+def test_error_bound_of_powers(dtype, target):
+    """The exponents are chosen to spread the results over all that are finite."""
+    random, reach = np.random.default_rng(0), np.log(np.finfo(dtype).max)
+    near_one = [random.uniform(*ends, 100_000) for ends in ((0.5, 2), (0.9999, 1.0001))]
+    x = np.abs(np.concatenate([any_floats(dtype, 100_000), *near_one])).astype(dtype)
+    with np.errstate(all="ignore"):
+        y = (random.uniform(-reach, reach, x.size) / np.log(x)).astype(dtype)
+        exact = x.astype("float64") ** y
+    assert units_of_error(applied("pow", target, x, y), exact) <= POWER_ULPS[dtype]
+
+
+@every_target
+@each_float
+def test_a_power_that_fits_is_exact(dtype, target):
+    """Graphs compute 2 ** n or n ** 0.5, and cast it to an index."""
+    most = 2 ** (np.finfo(dtype).nmant + 1)
+    cases = [(b, e, b**e) for b in range(-3000, 3000) for e in range(54) if abs(b**e) < most]
+    cases += [(b * b, 0.5, b) for b in range(4000)] + [(2, e, 2.0**e) for e in range(-126, 128)]
+    x, y, expected = np.array(cases, dtype).T.copy()
+    np.testing.assert_array_equal(applied("pow", target, x, y), expected)
+
+
+@every_target
+@each_float
+def test_remainders_are_exact(dtype, target):
+    b = any_floats(dtype, 60_000, 1)
+    with np.errstate(all="ignore"):
+        multiples = b * np.random.default_rng(2).integers(1, 5000, b.size).astype(dtype)
+        a = np.concatenate([any_floats(dtype, b.size), multiples, np.nextafter(multiples, 0)])
+        b = np.tile(b, 3)
+        expected = np.fmod(a, b)
+    np.testing.assert_array_equal(applied("rem", target, a, b), expected)
+
+
+@every_target
+@pytest.mark.parametrize("count", [5, 16, 47, 256, 1000])
+def test_a_table_of_bytes(count, target):
+    random = np.random.default_rng(count)
+    table, x = random_array(random, 256, "int8"), random.permutation(count).astype("uint8")
+    check(lambda x: [build.lookup(table, x), build.lookup(table, ~x)], [x], target)
 
 
 def gemmlowp(x, multiplier, shift):

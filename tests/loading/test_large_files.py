@@ -61,7 +61,7 @@ def test_a_change_while_compiling_is_noticed(is_external, tmp_path):
 def test_external_data_is_hashed_again_unless_it_is_known_to_be_unchanged(
     is_settled, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(external, "SETTLED_SECONDS", -1 if is_settled else 3600)
+    monkeypatch.setattr(sources, "SETTLED_SECONDS", -1 if is_settled else 3600)
     path = saved(tmp_path, True)
     nnkiln.load(path, cache=tmp_path / "cache")
     with mock.patch.object(hashlib, "file_digest", wraps=hashlib.file_digest) as hashed:

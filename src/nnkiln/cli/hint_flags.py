@@ -103,6 +103,22 @@ hint_flags = flag_group(
             "metavar": "NAME,...|file|numbered",
             "help": "The CSV columns in the model's order; or the file's order, or their numbers'.",
         },
+        "--rate": {
+            "type": click.IntRange(min=1),
+            "metavar": "HZ",
+            "help": "The sample rate that the model takes; a recording at another is refused.",
+        },
+        "--channel": {"metavar": "N|mean", "help": "One channel of a recording, or their mean."},
+        "--frame": {
+            "type": click.IntRange(min=1, max=1 << 26),
+            "metavar": "N",
+            "help": "Give the model N new samples of a recording in each run.",
+        },
+        "--context": {
+            "type": click.IntRange(min=0, max=1 << 26),
+            "metavar": "N",
+            "help": "And the N samples before those.  [default: 0]",
+        },
         "--encoding": {
             "type": _encoding,
             "metavar": "NAME",

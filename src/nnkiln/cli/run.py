@@ -23,6 +23,7 @@ from nnkiln.tools.data.batches import Batches, Scored
 from nnkiln.tools.data.files import File, Hints
 from nnkiln.tools.data.results import Result, finite_only, read_labels
 from nnkiln.tools.data.samples import Failure, Files, find_samples
+from nnkiln.tools.data.streams import fed_back
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -49,6 +50,13 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Score N rows at a time.  [default: a few megabytes]",
 )
 @click.option("--keep-state", is_flag=True, help="Carry the model's variables from row to row.")
+@click.option(
+    "--state",
+    "pairs",
+    multiple=True,
+    metavar="OUTPUT=INPUT",
+    help="Feed an output back as an input, from row to row.",
+)
 @json_option
 @hint_flags
 @load_and_cache_flags
@@ -60,27 +68,30 @@ def run(
     top: int,
     batch_size: int | None,
     keep_state: bool,
+    pairs: tuple[str, ...],
     as_json: bool,
     hints: Hints,
     options: dict[str, Any],
 ) -> None:
-    """Run a model on arrays, CSV, JSON, images or a folder of images.
+    """Run a model on arrays, CSV, JSON, recordings, images or a folder of images.
 
     Each file is fitted to its input; what was done to it is said on standard error.
     """
     read = [*files, *([str(labels)] if labels else [])]
     check_destinations("-o", paths, saving.ARRAYS + saving.TABLES, source, read)
     model = nnkiln.load(source, **options)
-    if len(model.outputs) != 1 and any(path.suffix.lower() == ".npy" for path in paths):
-        raise nnkiln.InvalidInput(
-            f"the model has {len(model.outputs)} outputs, so -o needs a .npz file"
-        )
     report = _Report(model, paths, File(labels, hints) if labels else None, top, as_json)
     batches = Batches(model, batch_size, keep_state)
     try:
-        samples = find_samples(files, model, hints)
+        state = fed_back(model, pairs)
+        samples = find_samples(files, model, hints, state)
+        count = len(model.outputs) - len(set(state.values())) or len(model.outputs)
+        if count != 1 and any(path.suffix.lower() == ".npy" for path in paths):
+            raise nnkiln.InvalidInput(f"the model has {count} outputs, so -o needs a .npz file")
         if isinstance(samples, Files):
             report.many(batches.of_files(samples), samples.total, "files")
+        elif state:
+            report.many(batches.in_order(samples, state), samples.total, "rows")
         elif (scored := batches.of_arrays(samples, bool(report.tables))) is not None:
             report.many(scored, samples.total, "rows")
         else:
@@ -159,7 +170,8 @@ class _Report:
                 taker.add(results, str(scored.file.path) if scored.file else None)
 
     def _results(self, outputs: Mapping[str, Array], has_rows: bool) -> list[Result]:
-        results = [Result(info, outputs[info.name], (), has_rows) for info in self.model.outputs]
+        shown = (info for info in self.model.outputs if info.name in outputs)
+        results = [Result(info, outputs[info.name], (), has_rows) for info in shown]
         if self._labels is None:
             keys = internals.zipmap_keys(self.model)
             self._labels = {name: list(map(str, keys.get(name, ()))) for name in outputs}

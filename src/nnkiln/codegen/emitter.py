@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from nnkiln.ir.types import DType
 from nnkiln.targets.instructions import InstructionSet
+
+Result = TypeVar("Result")
 
 
 class Register(NamedTuple):
@@ -36,15 +37,33 @@ class Emitter(ABC):
         self.parameters: list[Register] = []
         self._declared: list[str] = []
         self._lines: list[str] = []
-        self._computed: ChainMap[str, str] = ChainMap()
+        self._entry: list[str] = []
+        self._computed: dict[Hashable, Any] = {}
+        self._at_entry: dict[Hashable, Any] = {}
         self._names = 0
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
         """What is computed inside may not have run for the code that follows."""
-        self._computed = self._computed.new_child()
+        before = len(self._computed)
         yield
-        self._computed = self._computed.parents
+        while len(self._computed) > before:
+            self._computed.popitem()
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written inside runs first of all. It may use only the parameters."""
+        elsewhere = self._lines, self._computed
+        self._lines, self._computed = self._entry, self._at_entry
+        yield
+        self._lines, self._computed = elsewhere
+
+    def once(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Reuses what was computed under that key, if that is sure to have run."""
+        if key not in self._computed:
+            self._computed[key] = compute()
+        result: Result = self._computed[key]
+        return result
 
     @abstractmethod
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Register:
@@ -80,6 +99,10 @@ class Emitter(ABC):
     @abstractmethod
     def slot(self, dtype: DType, lanes: int) -> str:
         """The address of a variable, which will be kept in a register."""
+
+    @abstractmethod
+    def table(self, content: bytes) -> str:
+        """The address of read-only bytes."""
 
     @abstractmethod
     def offset(self, address: str, distance: Register) -> str: ...

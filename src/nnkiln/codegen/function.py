@@ -1,37 +1,18 @@
-"""Functions of the kernel language: control flow, calls and the target's own instructions.
-
-Python's `for` and `if` act while compiling; the `with` blocks here act at run time.
-"""
+"""Functions of the kernel language: parameters, calls and the target's own instructions."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
+
+from nnkiln.codegen.body import Body
 from nnkiln.codegen.emitter import Emitter, Register
 from nnkiln.codegen.llvm import LlvmEmitter, on_cpu
-from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable, split
-from nnkiln.ir.types import Array, DType, boolean, i16, i32, i64, u8
+from nnkiln.codegen.values import Index, Number, Pointer, Value, join, split
+from nnkiln.ir.types import Array, DType, i8, i16, i32, i64, u8
 from nnkiln.targets.instructions import Dot, InstructionSet
-
-# Most CPUs mask narrow elements one lane at a time, which makes a wide mask longer than a loop.
-MAX_MASKED_LANES = 16
-
-
-@dataclass(frozen=True)
-class Span:
-    """`active` consecutive positions from `start`, held in a vector of `lanes`.
-
-    With an `order`, lane i holds position `order[i]`.
-    """
-
-    start: Index
-    lanes: int
-    active: Index
-    order: tuple[int, ...] | None = None
 
 
 class Record:
@@ -52,35 +33,19 @@ class Record:
         self.at(field)[0] = value
 
 
-class Function:
-    """A function being written. Addresses pass as `word`s, which is also the default type."""
+class Function(Body):
+    """A function being written. Addresses pass as `word`s."""
 
     def __init__(
         self, isa: InstructionSet, parameters: Sequence[DType], result: DType | None = None
     ) -> None:
         self.isa = isa
         self.result = result
-        self.code = self._emitter(parameters)
-        self.word = self.code.word
+        super().__init__(self._emitter(parameters))
         self.parameters = [Value(self.code, register) for register in self.code.parameters]
 
     def _emitter(self, parameters: Sequence[DType]) -> Emitter:
         return LlvmEmitter(self.isa, parameters)
-
-    def lanes(self, dtype: DType) -> int:
-        return self.isa.lanes(dtype)
-
-    def _or_word(self, dtype: DType | None) -> DType:
-        return self.word if dtype is None else dtype
-
-    def constant(self, number: Any, dtype: DType | None = None, lanes: int = 1) -> Value:
-        return Value(self.code, self.code.constant(number, self._or_word(dtype), lanes))
-
-    def value(self, number: Number, dtype: DType | None = None) -> Value:
-        return number if isinstance(number, Value) else self.constant(number, dtype)
-
-    def variable(self, initial: Number) -> Variable:
-        return Variable(self.value(initial))
 
     def pointer(self, address: Value, dtype: DType | None = None) -> Pointer:
         return Pointer(
@@ -90,78 +55,9 @@ class Function:
     def record(self, address: Value, layout: type[ctypes.Structure]) -> Record:
         return Record(self.pointer(address), layout)
 
-    def local(self, count: int, dtype: DType | None = None) -> Pointer:
-        """An array on the stack."""
-        dtype = self._or_word(dtype)
-        return Pointer(self.code, on_cpu(self.code).stack(max(count, 1) * dtype.itemsize), dtype)
-
-    def table(self, content: Array) -> Pointer:
-        """A small read-only array, stored with the code."""
-        return Pointer(self.code, on_cpu(self.code).table(content.tobytes()), content.dtype)
-
     def data(self, name: str) -> Pointer:
         """The bytes that `Module.reserve` named."""
         return Pointer(self.code, f"@{name}", u8)
-
-    # Control
-
-    @contextmanager
-    def when(self, condition: Value | bool) -> Iterator[None]:
-        if condition is True:
-            yield
-            return
-        with self.code.when(self.value(condition, boolean).register):
-            yield
-
-    @contextmanager
-    def forever(self) -> Iterator[Callable[[Value], None]]:
-        """Repeats its body. Yields a function that leaves the loop if a condition holds."""
-        with self.code.forever() as after:
-            yield lambda condition: self.code.leave(after, condition.register)
-
-    @contextmanager
-    def loop(
-        self, stop: Index, *, start: Index = 0, step: int = 1, tight: bool = False
-    ) -> Iterator[Index]:
-        """Like `range`, for a positive step.
-
-        LLVM turns addresses into running pointers only in a `tight` loop. Elsewhere the counter is
-        hidden from it, since that analysis took 40% of compile time and gained nothing.
-        """
-        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
-            yield start
-            return
-        counter = self.variable(start)
-        with self.when(start < stop), self.forever() as leave_if:
-            position = counter.value
-            yield position
-            following = position + step if tight else (position + step).opaque()
-            counter.value = following
-            leave_if(following >= stop)
-
-    def spans(self, count: Index, lanes: int) -> Iterator[Span]:
-        """Covers `count` positions with whole vectors in a loop, then one partial vector.
-
-        Use it in a Python `for`, whose body is emitted once for each of the two.
-        """
-        rest = count % lanes
-        whole = count - rest
-        if whole != 0:
-            with self.loop(whole, step=lanes) as start:
-                yield Span(start, lanes, lanes)
-        yield from self.last_span(whole, rest, lanes)
-
-    def last_span(self, start: Index, count: Index, lanes: int) -> Iterator[Span]:
-        """Covers fewer than `lanes` positions."""
-        if isinstance(count, int):
-            if count:
-                yield Span(start, 1 << (count - 1).bit_length(), count)
-        elif lanes <= MAX_MASKED_LANES:
-            with self.when(count > 0):
-                yield Span(start, lanes, count)
-        else:
-            with self.loop(start + count, start=start) as position:
-                yield Span(position, 1, 1)
 
     def give(self, result: Number | None = None) -> None:
         """Returns from the function."""
@@ -193,6 +89,11 @@ class Function:
 
     def address_of(self, function: str) -> Value:
         return Value(self.code, on_cpu(self.code).function_address(function))
+
+    def address_among(self, functions: Sequence[str], index: Value) -> Value:
+        """The address of one of the module's functions, from a table of their distances."""
+        table = Pointer(self.code, on_cpu(self.code).distances(functions), i32)
+        return table.address + table[index].cast(self.word)
 
     def copy(self, destination: Pointer, source: Pointer, count: Index) -> None:
         """Copies `count` elements; the two ranges may overlap."""
@@ -237,6 +138,24 @@ class Function:
         return packed.shuffle(
             [8 * (i // 4) + 4 * h + i % 4 for h in (0, 1) for i in range(x.lanes // 2)]
         )
+
+    def look_up_bytes(self, table: Array, index: Value) -> Value:
+        """table[index] for 256 entries: a shuffle of each sixteen, and the high bits pick one."""
+        assert self.isa.byte_shuffle is not None
+        lanes = self.lanes(u8)
+        if index.lanes > lanes:
+            parts = split(index, index.lanes // lanes)
+            return join([self.look_up_bytes(table, part) for part in parts])
+        whole = index.resized(lanes)
+        rows = np.tile(table.view(u8).reshape(16, 16), lanes // 16).tolist()
+        found = [
+            self._intrinsic(self.isa.byte_shuffle, lanes, whole.like(row), whole & 15, dtype=u8)
+            for row in rows
+        ]
+        for bit in range(4, 8):
+            is_set = (whole << (7 - bit)).bitcast(i8) < 0
+            found = [is_set.select(b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
+        return found[0].resized(index.lanes).bitcast(table.dtype)
 
     def _intrinsic(self, name: str, lanes: int, *operands: Value, dtype: DType = i32) -> Value:
         registers = [operand.register for operand in operands]

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.codegen.emitter import Emitter, Register
-from nnkiln.ir.types import DType, boolean, f16, i32, i64
+from nnkiln.ir.types import DType, boolean, f16, i32, i64, u32
 from nnkiln.targets.instructions import InstructionSet
 
 _FLOAT_NAMES = {2: "half", 4: "float", 8: "double"}
@@ -56,6 +56,8 @@ def _suffix(dtype: DType, lanes: int) -> str:
 
 
 def _number(value: Any, dtype: DType) -> str:
+    if type(value) is int and -128 <= value < 128 and dtype.kind == "i":
+        return str(value)
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtype.kind != "f":
@@ -86,7 +88,7 @@ class LlvmEmitter(Emitter):
         """The signature and the body."""
         signature = f"@{name}({_typed(*self.parameters)})"
         returns = "void" if result is None else _type(result, 1)
-        body = "\n".join([*self._declared, *self._lines])
+        body = "\n".join([*self._declared, *self._entry, *self._lines])
         end = "ret void" if result is None else "unreachable"
         return f"{returns} {signature}", f"{{\n{body}\n{end}\n}}"
 
@@ -101,7 +103,7 @@ class LlvmEmitter(Emitter):
 
     def _pure(self, instruction: str) -> str:
         """Reuses an equal instruction that is sure to have run."""
-        name = self._computed.get(instruction)
+        name: str | None = self._computed.get(instruction)
         if name is None:
             name = self._computed[instruction] = self._effect(instruction)
         return name
@@ -193,6 +195,11 @@ class LlvmEmitter(Emitter):
             name=self._pure(f"insertelement {_typed(vector, scalar)}, i32 {lane}")
         )
 
+    def lane_bits(self, condition: Register) -> Register:
+        """A uint32 with a bit for each of fewer than 32 lanes."""
+        bits = self._pure(f"bitcast {_typed(condition)} to i{condition.lanes}")
+        return Register(u32, 1, self._pure(f"zext i{condition.lanes} {bits} to i32"))
+
     def _as_vector(self, x: Register) -> str:
         if x.lanes > 1:
             return _typed(x)
@@ -212,13 +219,26 @@ class LlvmEmitter(Emitter):
         return name
 
     def table(self, content: bytes) -> str:
-        """Read-only bytes, named by their content so that equal kernels match."""
+        """They are named by their content, so that equal kernels match."""
         name = "table." + hashlib.sha256(content).hexdigest()[:16]
-        escaped = "".join(f"\\{byte:02X}" for byte in content)
+        escaped = "\\" + content.hex("\\") if content else ""
         self.declarations[name] = (
             f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
         )
         return f"@{name}"
+
+    def distances(self, functions: Sequence[str]) -> str:
+        """A table of int32 that needs no change when the code is moved."""
+        name = "@distances." + hashlib.sha256(" ".join(functions).encode()).hexdigest()[:16]
+        start = f"i64 ptrtoint (ptr {name} to i64)"
+        entries = ", ".join(
+            f"i32 trunc (i64 sub (i64 ptrtoint (ptr @{function} to i64), {start}) to i32)"
+            for function in functions
+        )
+        self.declarations[name[1:]] = (
+            f"{name} = private constant [{len(functions)} x i32] [{entries}]"
+        )
+        return name
 
     def offset(self, address: str, distance: Register) -> str:
         return self._pure(f"getelementptr i8, ptr {address}, {_typed(distance)}")

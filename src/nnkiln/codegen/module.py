@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +15,11 @@ import llvmlite.binding as binding
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.llvm import on_cpu
+from nnkiln.system.quotas import usable_cpus
 from nnkiln.targets.instructions import InstructionSet
+
+# A piece of this much text takes about a fifth of a second, and some 20 MB while it does.
+PIECE_BYTES, MAX_PIECES, MAX_COMPILERS = 300_000, 32, 8
 
 # llvmlite has a lock of its own, which a child forked in mid-call could never take. Holding this
 # one around every use, and around fork, keeps that from happening.
@@ -29,11 +36,13 @@ class Module:
         self.isa = isa
         self._definitions: dict[str, tuple[str, str]] = {}
         self._declarations: dict[str, str] = {}
+        self._needs: dict[str, dict[str, str]] = {}
         self._by_body: dict[tuple[str, str], str] = {}
 
     def define(self, name: str, function: Function) -> str:
         self._definitions[name] = on_cpu(function.code).text(name, function.result)
-        self._declarations |= on_cpu(function.code).declarations
+        self._needs[name] = on_cpu(function.code).declarations
+        self._declarations |= self._needs[name]
         return name
 
     def share(self, stem: str, function: Function) -> str:
@@ -52,32 +61,71 @@ class Module:
 
     def text(self, public: Collection[str] | None = None, attributes: str = "") -> str:
         """With `public`, a linker sees only those functions. `attributes` go on every function."""
+        return self._text(self._definitions, self._declarations, public, attributes)
 
-        def definition(name: str, signature: str, body: str) -> str:
+    def _text(
+        self,
+        names: Collection[str],
+        declarations: Mapping[str, str],
+        public: Collection[str] | None = None,
+        attributes: str = "",
+    ) -> str:
+        lines = [f'target triple = "{self.isa.triple}"']
+        lines += (text for name, text in declarations.items() if name not in self._definitions)
+        for name, (signature, body) in self._definitions.items():
             linkage = "hidden" if public is None else "dso_local" if name in public else "internal"
-            return f"define {linkage} {signature} nounwind {attributes} {body}"
+            if name in names:
+                lines.append(f"define {linkage} {signature} nounwind {attributes} {body}")
+            else:
+                lines.append(f"declare {linkage} {signature}")
+        return "\n".join(lines)
 
-        imports = (t for name, t in self._declarations.items() if name not in self._definitions)
-        header = f'target triple = "{self.isa.triple}"'
-        return "\n".join(
-            [header, *imports, *(definition(n, *d) for n, d in self._definitions.items())]
-        )
+    def objects(self) -> list[bytes]:
+        """The functions in pieces, which spare cores compile. The cuts depend only on the text."""
+        total = sum(len(body) for _, body in self._definitions.values())
+        pieces: dict[int, dict[str, None]] = defaultdict(dict)
+        length, written = max(PIECE_BYTES, total // MAX_PIECES + 1), 0
+        for name, (_, body) in self._definitions.items():
+            pieces[written // length][name] = None
+            written += len(body)
 
-    def object_code(self) -> bytes:
-        return object_code(self.text(), self.isa)
+        def compile_piece(names: Collection[str]) -> bytes:
+            needs = {key: text for name in names for key, text in self._needs[name].items()}
+            with _prepared(self._text(names, needs), self.isa) as (machine, module):
+                return _emit_beside_others(machine, module)
+
+        with _llvm_lock:
+            if len(pieces) == 1:
+                return [compile_piece(pieces[0])]
+            with ThreadPoolExecutor(min(usable_cpus(), MAX_COMPILERS)) as compilers:
+                return list(compilers.map(compile_piece, pieces.values()))
 
     def assembly(self) -> str:
         return assembly(self.text(), self.isa)
 
 
+def _emit_beside_others(machine: Any, module: Any) -> bytes:
+    """`emit_object` without llvmlite's lock, which a module with its own context does not need."""
+    library = binding.ffi.lib
+    with binding.ffi.OutputString() as error:
+        buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        size = library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
 def object_code(text: str, isa: InstructionSet) -> bytes:
     """An object file, which is position-independent unless it is for bare metal."""
-    with _prepared(text, isa) as (machine, module):
+    with _llvm_lock, _prepared(text, isa) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
 def assembly(text: str, isa: InstructionSet) -> str:
-    with _prepared(text, isa) as (machine, module):
+    with _llvm_lock, _prepared(text, isa) as (machine, module):
         machine.set_asm_verbosity(True)
         return str(machine.emit_assembly(module))
 
@@ -86,7 +134,6 @@ def assembly(text: str, isa: InstructionSet) -> str:
 def _prepared(text: str, isa: InstructionSet) -> Iterator[tuple[Any, Any]]:
     """Kernels are already vectorised and unrolled, so variables are all there is to promote."""
     with (
-        _llvm_lock,
         binding.create_context() as context,
         binding.parse_assembly(text, context) as module,
         binding.Target.from_triple(isa.triple).create_target_machine(

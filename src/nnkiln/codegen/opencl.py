@@ -79,6 +79,7 @@ class OpenClEmitter(Emitter):
                 f"kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))",
                 f"void {name}({buffers}{parameters}) {{",
                 *self._declared,
+                *self._entry,
                 *self._lines,
                 "}\n",
             ]
@@ -99,10 +100,7 @@ class OpenClEmitter(Emitter):
         return name
 
     def _reused(self, type: str, expression: str) -> str:
-        key = f"{type}: {expression}"
-        if key not in self._computed:
-            self._computed[key] = self._effect(type, expression)
-        return self._computed[key]
+        return self.once((type, expression), lambda: self._effect(type, expression))
 
     def _pure(self, dtype: DType, expression: str) -> Register:
         """Assignment converts to `dtype`, as it would any of C's promoted results."""
@@ -178,6 +176,13 @@ class OpenClEmitter(Emitter):
         self._declared.append(f"local u{_INTEGERS[dtype.itemsize]} {name}[{count}];")
         address = f"(local uchar *){name}"
         self._spaces[address] = "local"
+        return address
+
+    def table(self, content: bytes) -> str:
+        name, words = self._name(), np.frombuffer(content + bytes(-len(content) % 8), "<u8")
+        self._declared.append(f"constant ulong {name}[] = {{{'UL, '.join(map(str, words))}UL}};")
+        address = f"(constant uchar *){name}"
+        self._spaces[address] = "constant"
         return address
 
     def barrier(self) -> None:

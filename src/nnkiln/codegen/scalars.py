@@ -7,28 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnkiln.codegen import maths
-from nnkiln.codegen.values import Value, join
-from nnkiln.ir.types import DType, boolean, extremes, f16, f32, f64, i32, i64
-
-
-def _from_c_library(name: str, *operands: Value) -> Value:
-    """Calls the C library's function on each lane, in double precision if there is any."""
-    code = operands[0].code
-    real = f64 if code.isa.has_doubles else f32
-    results = []
-    for lane in range(operands[0].lanes):
-        result = code.call(name, real, [x.lane(lane).cast(real).register for x in operands])
-        assert result is not None
-        results.append(Value(code, result).cast(operands[0].dtype))
-    return join(results)
-
-
-def _real(name: str, vectorised: Callable[[Value], Value] | None = None) -> Callable[..., Value]:
-    def function(x: Value) -> Value:
-        return vectorised(x) if vectorised and x.dtype == f32 else _from_c_library(name, x)
-
-    return function
+from nnkiln.codegen.maths import circular, exponentials, rounding
+from nnkiln.codegen.values import Value
+from nnkiln.ir.types import DType, boolean, extremes, f16, f32, i32, i64
 
 
 def _quotient(a: Value, b: Value) -> Value:
@@ -42,7 +23,7 @@ def _quotient(a: Value, b: Value) -> Value:
 
 def _remainder(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
-        return _from_c_library("fmod", a, b)
+        return rounding.remainder(a, b)
     return b.equals(0).select(0, a - _quotient(a, b) * b)
 
 
@@ -58,7 +39,7 @@ def _modulo(a: Value, b: Value) -> Value:
 
 def _power(base: Value, exponent: Value) -> Value:
     if base.dtype.kind == "f":
-        return _from_c_library("pow", base, exponent)
+        return exponentials.power(base, exponent)
     result, square = base.like(1), base
     for bit in range(8 * base.dtype.itemsize):
         result = ((exponent >> bit) & 1).differs(0).select(result * square, result)
@@ -91,10 +72,6 @@ def _leading_zeros(x: Value) -> Value:
     return Value(x.code, x.code.builtin("ctlz", x.register, zero_is_defined.register))
 
 
-def _sigmoid(x: Value) -> Value:
-    return maths.sigmoid(x) if x.dtype == f32 else 1.0 / (_from_c_library("exp", -x) + 1.0)
-
-
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -119,21 +96,21 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "shift_right": lambda x, count: _shift(x, count, operator.rshift),
     "leading_zeros": _leading_zeros,
     "mul_high": multiply_high,
-    "floor": maths.floor,
-    "ceil": lambda x: -maths.floor(-x),
-    "round_even": maths.round_even,
-    "round_away": maths.round_away,
+    "floor": rounding.floor,
+    "ceil": lambda x: -rounding.floor(-x),
+    "round_even": rounding.round_even,
+    "round_away": rounding.round_away,
     "sqrt": lambda x: x.builtin("sqrt"),
-    "exp": _real("exp", maths.exp),
-    "log": _real("log", maths.log),
-    "tanh": _real("tanh", maths.tanh),
-    "sigmoid": _sigmoid,
-    "erf": _real("erf", maths.erf),
-    "sin": _real("sin"),
-    "cos": _real("cos"),
-    "atan": _real("atan"),
-    "expm1": _real("expm1"),
-    "log1p": _real("log1p"),
+    "exp": exponentials.exp,
+    "expm1": exponentials.expm1,
+    "log": exponentials.log,
+    "log1p": exponentials.log1p,
+    "tanh": exponentials.tanh,
+    "sigmoid": exponentials.sigmoid,
+    "erf": exponentials.erf,
+    "sin": circular.sin,
+    "cos": circular.cos,
+    "atan": circular.atan,
 }
 
 

@@ -92,6 +92,12 @@ class Value:
 
     def aligned(self, *others: Number) -> list[Value]:
         """This and `others`, all as values of one width."""
+        if len(others) == 1:  # the usual cases, which take most of the time of writing a kernel
+            (other,) = others
+            if not isinstance(other, Value):
+                return [self, self.like(other)]
+            if other.register[:2] == self.register[:2]:
+                return [self, other]
         lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Value))])
         wide = any(isinstance(x, Value) and x.dtype == i64 for x in (self, *others))
 
@@ -179,6 +185,13 @@ class Value:
             return self.shuffle(range(lanes))
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
 
+    def any(self) -> Value:
+        """Whether any lane of a condition holds."""
+        if self.lanes == 1:
+            return self
+        name = f"llvm.vector.reduce.or.v{self.lanes}i1"
+        return self._new(on_cpu(self.code).intrinsic(name, boolean, 1, [self.register]))
+
     def across(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combines all lanes, of which there are a power of two, into a scalar."""
         if self.lanes == 1:
@@ -190,7 +203,7 @@ class Value:
 
 def _index_as(x: Value, dtype: DType) -> Value:
     """Converts between the target's word and int64, and leaves any other type alone."""
-    return x.cast(dtype) if {x.dtype, dtype} == {x.code.word, i64} else x
+    return x.cast(dtype) if x.dtype != dtype and {x.dtype, dtype} == {x.code.word, i64} else x
 
 
 def join(parts: Sequence[Value]) -> Value:

@@ -35,7 +35,7 @@ def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
     weights = assembly.weights()  # first, so that LLVM can have the memory that this frees
     return Program(
         target=assembly.target.name,
-        image=link(assembly.module.object_code()),
+        image=link(assembly.module.objects()),
         weights=weights,
         state=plan.state,
         inputs=network.inputs,

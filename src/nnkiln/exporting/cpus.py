@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnkiln import targets
-from nnkiln.codegen import maths
 from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
+from nnkiln.codegen.maths import rounding
 from nnkiln.codegen.module import Module
 from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.exporting.backend import NAMED, Backend
@@ -95,7 +95,7 @@ def _has_the_instructions(target: Target) -> bool:
     words, reals = (f.pointer(f.parameters[0], dtype) for dtype in (i32, f32))
     words.store(words.load(f.lanes(i32)).opaque())
     if isa.has_rounding:
-        reals.store(maths.floor(reals.load(f.lanes(f32))))
+        reals.store(rounding.floor(reals.load(f.lanes(f32))))
     for dot in filter(None, [isa.wide_dot, isa.narrow_dot]):
         lanes = 1 if dot.scalar else f.lanes(i32)
         operands = (words.as_type(np.dtype(name)) for name in (dot.activations, dot.weights))

@@ -12,8 +12,7 @@ from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Value
 from nnkiln.compiler.emit.assembly import Assembly
 from nnkiln.compiler.emit.step_writer import StepWriter
-from nnkiln.compiler.plan.steps import Launch, Repeat, Step
-from nnkiln.compiler.plan.storage import Buffer
+from nnkiln.compiler.plan.steps import Launch, Repeat, Reserve, Step
 from nnkiln.exporting.interface import Interface, Result, tensor_bytes
 from nnkiln.ir.types import DType, f16, f32, i16, i32, i64, u8
 from nnkiln.program.abi import FRAME_DIMS, FRAME_STATUS, FRAME_WORK, Status
@@ -29,7 +28,7 @@ class _DirectWriter(StepWriter):
     def call_kernel(self, step: Launch) -> None:
         self.f.do(step.function, self.arguments, 0, self.size(step.tasks).cast(self.f.word))
 
-    def reserve(self, buffer: Buffer) -> Value:
+    def reserve(self, step: Reserve) -> Value:
         raise AssertionError("a model with blocks is refused before its steps are written")
 
     def expired(self, step: Repeat, count: Value) -> Value:

@@ -198,6 +198,13 @@ def gather(data: Value, indices: Value, axis: int = 0) -> Value:
     return current().add(ops.Gather(normalise_axis(axis, data.rank)), data, cast(indices, i64))
 
 
+def blend(data: Value, indices: Value, weights: Value, axis: int = 0) -> Value:
+    """See `ops.Blend`. The indices and the weights broadcast together."""
+    shape = broadcast_shapes(indices.shape, weights.shape)
+    operands = (broadcast_to(cast(indices, i64), shape), broadcast_to(weights, shape))
+    return current().add(ops.Blend(normalise_axis(axis, data.rank)), data, *operands)
+
+
 def scatter(
     data: Value, indices: Value, updates: Value, combine: Combine | Literal["replace"] = "replace"
 ) -> Value:
@@ -223,8 +230,11 @@ def scan(combine: Combine, x: Value, axis: int) -> Value:
     return current().add(ops.Scan(combine, normalise_axis(axis, x.rank)), x)
 
 
-def arg_sort(x: Value, axis: int, *, descending: bool = False) -> Value:
-    return move_axis(current().add(ops.ArgSort(descending), move_axis(x, axis, -1)), -1, axis)
+def arg_sort(x: Value, axis: int, *, descending: bool = False, count: Size | None = None) -> Value:
+    """With `count`, only so many of the first positions."""
+    rows = move_axis(x, axis, -1)
+    op = ops.ArgSort(descending, rows.shape[-1] if count is None else count)
+    return move_axis(current().add(op, rows), -1, axis)
 
 
 def _bias_or_zeros(x: Value, weights: Value, bias: Value | None) -> Value:

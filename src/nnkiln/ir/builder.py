@@ -68,7 +68,10 @@ class Builder:
         return self.budget.retrying(attempt) if self.budget else nullcontext()
 
     def input(self, type: TensorType) -> Value:
-        value = Value(_checked(type))
+        return self.kept_input(Value(_checked(type)))
+
+    def kept_input(self, value: Value) -> Value:
+        """Takes over another graph's input."""
         self._inputs.append(value)
         self._own.add(value)
         return value

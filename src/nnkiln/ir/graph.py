@@ -210,11 +210,11 @@ class Group:
     before: tuple[Node, ...] = ()
     after: tuple[Node, ...] = ()
 
-    @property
+    @cached_property
     def nodes(self) -> tuple[Node, ...]:
         return (*self.before, *([self.anchor] if self.anchor else []), *self.after)
 
-    @property
+    @cached_property
     def last(self) -> Node:
         return self.nodes[-1]
 

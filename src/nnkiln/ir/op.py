@@ -92,7 +92,9 @@ class Op:
 
     def dims_used(self) -> tuple[Dim, ...]:
         """The dimensions in the attributes."""
-        return dims.dims_in(_sizes(tuple(getattr(self, f.name) for f in fields(self))))
+        found: list[Size] = []
+        _add_sizes(vars(self).values(), found)
+        return dims.dims_in(found) if found else ()
 
     def with_sizes(self, values: Mapping[str, Size]) -> Self:
         """This operator, with the named dimensions in its attributes replaced."""
@@ -108,12 +110,12 @@ def substituted(attribute: Any, values: Mapping[str, Size]) -> Any:
     return dims.substitute(attribute, values) if isinstance(attribute, Expr) else attribute
 
 
-def _sizes(attribute: object) -> Iterator[Size]:
-    if isinstance(attribute, Expr):
-        yield attribute
-    elif isinstance(attribute, tuple):
-        for item in attribute:
-            yield from _sizes(item)
+def _add_sizes(attributes: Iterable[object], found: list[Size]) -> None:
+    for attribute in attributes:
+        if isinstance(attribute, Expr):
+            found.append(attribute)
+        elif isinstance(attribute, tuple):
+            _add_sizes(attribute, found)
 
 
 OpType = TypeVar("OpType", bound=type[Op])

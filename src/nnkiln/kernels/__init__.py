@@ -11,22 +11,31 @@ from nnkiln.ir.op import Op
 from nnkiln.kernels import indexing, ordering, placing, winograd
 from nnkiln.kernels.depthwise import is_depthwise, prepare_depthwise
 from nnkiln.kernels.elementwise import elementwise
+from nnkiln.kernels.forest import prepare_forest
 from nnkiln.kernels.kernel import Kernel
 from nnkiln.kernels.product.blocks import prepare_block_product
 from nnkiln.kernels.product.emit import prepare_product
 from nnkiln.kernels.reduction import reduction
+from nnkiln.kernels.sorting import arg_sort
+from nnkiln.kernels.suppression import suppress
 
-_UNFUSED: dict[type[Op], Callable[[Kernel, Node], None]] = {
+_FUSED: dict[type[Op], Callable[[Kernel, Group], None]] = {
     ops.Iota: indexing.iota,
-    ops.Sizes: indexing.sizes,
     ops.Gather: indexing.gather,
+    ops.Blend: indexing.gather,
+    ops.Reduce: reduction,
+    ops.WinogradOutput: winograd.output_transform,
+}
+_UNFUSED: dict[type[Op], Callable[[Kernel, Node], None]] = {
+    ops.Sizes: indexing.sizes,
     ops.Scatter: indexing.scatter,
     ops.Border: placing.border,
     ops.Extend: placing.extend,
     ops.Pack: placing.pack,
     ops.Scan: ordering.scan,
     ops.ArgReduce: ordering.arg_reduce,
-    ops.ArgSort: ordering.arg_sort,
+    ops.ArgSort: arg_sort,
+    ops.Suppress: suppress,
     ops.WinogradInput: winograd.input_transform,
 }
 
@@ -42,10 +51,10 @@ def prepare_kernel(k: Kernel, group: Group) -> Callable[[], None]:
         return prepare_product(k, group)
     if isinstance(anchor.op, ops.BlockProduct):
         return prepare_block_product(k, group)
-    if isinstance(anchor.op, ops.Reduce):
-        return partial(reduction, k, group)
-    if isinstance(anchor.op, ops.WinogradOutput):
-        return partial(winograd.output_transform, k, group)
+    if isinstance(anchor.op, ops.Forest):
+        return prepare_forest(k, anchor)
+    if type(anchor.op) in _FUSED:
+        return partial(_FUSED[type(anchor.op)], k, group)
     kernel = _UNFUSED[type(anchor.op)]
     k.name = kernel.__name__
     return partial(kernel, k, anchor)

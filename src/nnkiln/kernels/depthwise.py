@@ -18,7 +18,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Value, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import ops

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import MAX_ABREAST, lesser
 from nnkiln.ir.graph import Group
 from nnkiln.ir.layout import Axis, axes_of, split_last, total
 from nnkiln.ir.types import DType
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import ENOUGH_TASKS, Cursor, Kernel
+from nnkiln.program.abi import ALIGNMENT
 
 # A long row is cut into tasks of this many vectors.
 VECTORS_PER_TASK = 128
@@ -19,8 +20,10 @@ VECTORS_PER_TASK = 128
 MAX_STRIDED_LANES = 8
 # A transposing kernel repeats its arithmetic for each row of a square.
 MAX_TRANSPOSING_INSTRUCTIONS = 12
-# The lines that one square reads in part stay in the first cache for the next.
-TRANSPOSED_PER_TASK = 128
+MAX_SQUARE = 16
+# A task transposes so many rows that lie near each other. Those further apart are each a stream
+# of their own, so it takes just enough to write whole cache lines.
+TRANSPOSED_PER_TASK, NEAR_BYTES = 128, 512
 
 
 def vector_lanes(k: Kernel, dtypes: Sequence[DType], row: Axis) -> int:
@@ -92,15 +95,19 @@ def _transposing(
     k: Kernel, epilogue: Epilogue, outer: Sequence[Axis], across: Axis, row: Axis
 ) -> None:
     """Goes by squares, whose strided operands are loaded as whole vectors and then transposed."""
-    lanes = vector_lanes(k, epilogue.dtypes, row)
+    lanes = min(MAX_SQUARE, *map(k.lanes, epilogue.dtypes))
+    lanes = min(lanes, MAX_STRIDED_LANES) if dims.at_most(across.extent, lanes - 1) else lanes
+    size = epilogue.result.dtype.itemsize
+    are_near = all(dims.at_most(stride * size, NEAR_BYTES) for stride in row.strides)
+    per_task = TRANSPOSED_PER_TASK if are_near else max(ALIGNMENT // size, lanes)
     side = min(lanes, across.extent) if isinstance(across.extent, int) else lanes
     blocks = Axis(dims.ceil_div(across.extent, side), tuple(s * side for s in across.strides))
-    pieces = row.without_movement(dims.ceil_div(row.extent, TRANSPOSED_PER_TASK))
+    pieces = row.without_movement(dims.ceil_div(row.extent, per_task))
     with k.nest([*outer, pieces, blocks], epilogue.cursor) as (corner, (*_, piece, block)):
-        start = piece * TRANSPOSED_PER_TASK
+        start = piece * per_task
         corner, left = k.moved(corner, row, start), k.size(across.extent) - block * side
         length = k.size(row.extent)
-        length = length if pieces.extent == 1 else lesser(length - start, TRANSPOSED_PER_TASK)
+        length = length if pieces.extent == 1 else lesser(length - start, per_task)
         is_even = across.extent % side == 0
         with k.when(is_even or left >= side):
             for span in k.spans(length, lanes):

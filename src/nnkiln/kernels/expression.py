@@ -9,21 +9,33 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.codegen import maths, scalars
-from nnkiln.codegen.function import Span
+from nnkiln.codegen import scalars
+from nnkiln.codegen.body import Span
+from nnkiln.codegen.maths import exponentials
 from nnkiln.codegen.values import MAX_ABREAST, Value, join, split
 from nnkiln.dims import Shape
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Group, Node, uniform_value
 from nnkiln.ir.layout import Axis
 from nnkiln.ir.op import Message, located
-from nnkiln.ir.types import DType, boolean, extremes, f16, f32, i8, i32, i64
+from nnkiln.ir.types import DType, boolean, extremes, f16, f32, i8, i32, i64, u8
 from nnkiln.kernels.kernel import Cursor, Kernel
+from nnkiln.targets import Target
 
 Known: TypeAlias = dict[graph.Value, Value]
 
-_CURVES = {"exp", "log", "tanh", "sigmoid", "erf"}
-_EXPENSIVE = {*_CURVES, "div", "pow", "sqrt"}
+_CURVES = {"exp", "expm1", "log", "log1p", "pow", "tanh", "sigmoid", "erf", "sin", "cos", "atan"}
+_EXPENSIVE = {*_CURVES, "div", "sqrt"}
+# Fewer bytes are looked up faster one by one.
+MIN_SHUFFLED_LANES = 16
+
+
+def number_in_code(value: graph.Value, target: Target) -> float | None:
+    """What a uniform constant holds, unless it is a scale, in which equal layers often differ."""
+    number = uniform_value(value)
+    if number is None or value.dtype != f32 or value.type.size != 1 or target.policy.stays_narrow:
+        return number
+    return None if math.isfinite(number) and not (number * 256.0).is_integer() else number
 
 
 class Expression:
@@ -46,13 +58,16 @@ class Expression:
         inside = {given, *(node.output for node in nodes)}
         needed = [*(value for node in nodes for value in node.inputs), result]
         outside = [value for value in dict.fromkeys(needed) if value not in inside]
-        numbers = {value: uniform_value(value) for value in outside}
-        self._numbers = {value: n for value, n in numbers.items() if n is not None}
+        self._numbers: Known = {}
+        for value in outside:
+            if (number := number_in_code(value, k.target)) is not None:
+                self._numbers[value] = k.constant(number, value.dtype)
+            elif value.constant is not None and value.constant.size == 1:
+                self._numbers[value] = k.tensor(value).pointer.load()
         self.operands = [value for value in outside if value not in self._numbers]
         tensors = [k.tensor(value) for value in self.operands]
         self.cursor: Cursor = tuple(tensor.pointer for tensor in tensors)
         self.strides: list[Shape] = [tensor.stretched for tensor in tensors]
-        k.fetch(*(node.op.extent for node in nodes if isinstance(node.op, ops.CheckIndex)))
 
     @property
     def dtypes(self) -> list[DType]:
@@ -82,7 +97,7 @@ class Expression:
         self, rows: Sequence[Cursor], along: Shape, span: Span, given: Sequence[Known]
     ) -> list[Value]:
         """Like `compute`, with several rows' instructions interleaved."""
-        known = {value: self.k.constant(n, value.dtype) for value, n in self._numbers.items()}
+        known = dict(self._numbers)
         joint = replace(span, lanes=span.lanes * len(rows))
 
         def operand(value: graph.Value) -> Value:
@@ -128,7 +143,7 @@ class Expression:
             case ops.Steps():  # the sum's lowest bits are the nearest integer
                 return (x + 1.5 * 2**23).bitcast(i32).cast(i8)
             case ops.Decay():
-                return maths.decay(x)
+                return exponentials.decay(x)
             case ops.Saturate():
                 return self.k.saturate_to_int16(x)
             case ops.Clamp(low, high):
@@ -142,6 +157,9 @@ class Expression:
                     addend = (x < 0).select(if_negative, addend)
                 return (scalars.multiply_high(x << left, multiplier) + addend) >> right
             case ops.Table() as table:
+                is_bytes = x.dtype == u8 and len(table.entries) == table.array.size == 256
+                if is_bytes and self.k.isa.byte_shuffle and x.lanes >= MIN_SHUFFLED_LANES:
+                    return self.k.look_up_bytes(table.array, x)
                 entries = self.k.table(table.array)
                 index = _clamp(x, 0, table.array.size - 1)
                 return join([entries[index.lane(lane).cast(i64)] for lane in range(x.lanes)])

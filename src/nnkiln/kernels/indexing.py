@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from nnkiln import dims
 from nnkiln.codegen import scalars
-from nnkiln.codegen.values import join
+from nnkiln.codegen.body import Span
+from nnkiln.codegen.values import Value, Variable, join
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Node
-from nnkiln.ir.layout import axes_of, split_last
-from nnkiln.ir.types import i64
-from nnkiln.kernels.elementwise import row_spans, vector_lanes
-from nnkiln.kernels.kernel import Kernel
+from nnkiln.ir.graph import Group, Node
+from nnkiln.ir.layout import Axis, axes_of, split_last
+from nnkiln.ir.types import f16, f32, i64
+from nnkiln.kernels.elementwise import MAX_STRIDED_LANES, row_spans, vector_lanes
+from nnkiln.kernels.expression import Epilogue
+from nnkiln.kernels.kernel import Cursor, Kernel
 
 
-def iota(k: Kernel, node: Node) -> None:
-    out = k.tensor(node.output)
-    outer, row = split_last(axes_of(out.shape, [out.strides]), 1)
-    for (at,), span in row_spans(k, outer, row, (out.pointer,), k.lanes(i64)):
+def iota(k: Kernel, group: Group) -> None:
+    assert group.anchor is not None
+    epilogue, dtype = Epilogue(k, group), group.anchor.output.dtype
+    outer, row = split_last(axes_of(epilogue.result.shape, epilogue.strides), len(epilogue.cursor))
+    lanes = vector_lanes(k, [i64, *epilogue.dtypes], row)
+    k.name, k.work = "iota", row.extent * epilogue.instructions // lanes
+    for at, span in row_spans(k, outer, row, epilogue.cursor, lanes):
         positions = k.constant(list(range(span.lanes)), i64, span.lanes) + span.start
-        k.write(at, row.strides[0], span, scalars.convert(positions, out.dtype))
+        epilogue.store(at, row.strides, span, scalars.convert(positions, dtype))
 
 
 def sizes(k: Kernel, node: Node) -> None:
     assert isinstance(node.op, ops.Sizes)
     out = k.tensor(node.output)
-    k.fetch(*node.op.values)
     with k.nest([], ()):
         for flat, size in enumerate(node.op.values):
             at = out.pointer
@@ -33,27 +38,55 @@ def sizes(k: Kernel, node: Node) -> None:
             at.store(k.value(k.size(size)).cast(out.dtype))
 
 
-def gather(k: Kernel, node: Node) -> None:
-    """Copies whole rows where the data's last axis is kept; else loads lane by lane."""
-    assert isinstance(node.op, ops.Gather)
-    axis = node.op.axis
-    data, indices, out = (k.tensor(value) for value in (*node.inputs, node.output))
+def gather(k: Kernel, group: Group) -> None:
+    """For `Gather` and `Blend`. Whole vectors are read where the data's last axis is kept."""
+    node = group.anchor
+    assert node is not None and isinstance(node.op, ops.Gather | ops.Blend)
+    axis, is_blend = node.op.axis, isinstance(node.op, ops.Blend)
+    (data, *picks), epilogue = map(k.tensor, node.inputs), Epilogue(k, group)
     before, after = data.strides[:axis], data.strides[axis + 1 :]
-    along_data = (*before, *(0,) * len(indices.shape), *after)
-    along_indices = (*(0,) * len(before), *indices.strides, *(0,) * len(after))
-    outer, row = split_last(axes_of(out.shape, [along_data, along_indices, out.strides]), 3)
-    by_rows = row.strides[1] == 0
-    lanes = vector_lanes(k, [out.dtype], row) if by_rows else k.lanes(i64)
-    last, stride = k.size(data.shape[axis] - 1), k.size(data.strides[axis])
-    k.work = node.output.type.size // (lanes if by_rows else 1)
-    cursor = (data.pointer, indices.pointer, out.pointer)
-    for (source, index, destination), span in row_spans(k, outer, row, cursor, lanes):
-        offsets = k.read(index, row.strides[1], span).at_least(0).at_most(last) * stride
-        if by_rows:
-            values = k.read(source + offsets, row.strides[0], span)
-        else:
-            values = join([source[offsets.lane(lane)] for lane in range(span.lanes)])
-        k.write(destination, row.strides[2], span, values)
+    along_data = (*before, *(0,) * (len(picks[0].shape) - is_blend), *after)
+    along_picks = [(*(0,) * axis, *x.strides[is_blend:], *(0,) * len(after)) for x in picks]
+    cursor, own = (data.pointer, *(x.pointer for x in picks), *epilogue.cursor), 1 + len(picks)
+    axes = axes_of(node.output.shape, [along_data, *along_picks, *epilogue.strides])
+    outer, row = split_last(axes, len(cursor))
+    by_rows = not any(stride != 0 for stride in row.strides[1:own])
+    lanes = vector_lanes(k, [data.dtype, *epilogue.dtypes], row)
+    lanes = lanes if by_rows else min(lanes, MAX_STRIDED_LANES)
+    taps = Axis(
+        picks[0].shape[0] if is_blend else 1, (0, *(x.strides[0] for x in picks if is_blend))
+    )
+    k.name = type(node.op).__name__.lower()
+    k.work = node.output.type.size * (taps.extent + epilogue.instructions // 4)
+    k.work //= lanes if by_rows else 1
+
+    def picked(at: Cursor, span: Span) -> tuple[Value, Value]:
+        """The elements, and whether their indices were in range."""
+        last, stride = k.size(data.shape[axis] - 1), k.size(data.strides[axis])
+        index = k.read(at[1], row.strides[1], span)
+        inside = index.at_least(0).at_most(last)
+        offsets = inside * stride
+        if index.lanes == 1:
+            return k.read(at[0] + offsets, row.strides[0], span), inside.equals(index)
+        values = join([at[0][offsets.lane(lane)] for lane in range(span.lanes)])
+        return values, inside.equals(index)
+
+    def blended(at: Cursor, span: Span) -> Value:
+        dtype = f32 if data.dtype == f16 else data.dtype
+        total = Variable(k.constant(0, dtype, span.lanes))
+        together = taps.extent if isinstance(taps.extent, int) and 0 < taps.extent <= 4 else 1
+        with k.loop(k.size(taps.extent), step=together) as first:
+            for tap in (k.moved(at[:own], taps, first + offset) for offset in range(together)):
+                values, is_inside = picked(tap, span)
+                weights = k.read(tap[2], row.strides[2], span).cast(dtype)
+                more = values.cast(dtype).multiply_add(weights, total.value)
+                total.value = is_inside.select(more, total.value)
+        return total.value.cast(data.dtype)
+
+    is_long = by_rows and is_blend and dims.at_most(2 * lanes, row.extent)
+    for at, span in row_spans(k, outer, row, cursor, lanes, 2 if is_long else 1):
+        values = blended(at, span) if is_blend else picked(at, span)[0]
+        epilogue.store(at[own:], row.strides[own:], span, values)
 
 
 def scatter(k: Kernel, node: Node) -> None:

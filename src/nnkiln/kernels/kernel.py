@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -10,14 +11,15 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from nnkiln import dims
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.emitter import word_type
-from nnkiln.codegen.function import Function, Span
+from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser, transposed
-from nnkiln.dims import Dim, Shape, Size
+from nnkiln.dims import Atom, Expr, Shape, Size
 from nnkiln.ir import graph
 from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.op import Rule
-from nnkiln.ir.types import Array, DType, i64
+from nnkiln.ir.types import Array, DType, TensorType, i64
 from nnkiln.program.abi import ALIGNMENT, FRAME_STATUS
 from nnkiln.targets import Target
 
@@ -26,8 +28,12 @@ from nnkiln.targets import Target
 ENOUGH_TASKS = 16
 # Schedules are chosen for a symbolic batch of 1 and, where they must guess, for this inner length.
 TYPICAL_LENGTH = 64
+# A longer formula is worked out by the kernel's caller.
+MAX_TERMS = 4
 
 Cursor: TypeAlias = tuple[Pointer, ...]
+# A tensor of the graph, an array to store with the weights, the type of scratch memory, or a size.
+Argument: TypeAlias = graph.Value | Array | TensorType | Expr
 
 
 class Surroundings(Protocol):
@@ -36,9 +42,6 @@ class Surroundings(Protocol):
     def strides(self, value: graph.Value) -> Shape: ...
 
     def is_weight(self, value: graph.Value) -> bool: ...
-
-    def slot(self, dim: Dim) -> int:
-        """The dimension's place in the frame."""
 
     def failure_code(self, message: Rule, /) -> int: ...
 
@@ -59,36 +62,19 @@ class Tensor:
         return tuple(0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
 
 
-def _floor_quotient(a: Index, b: Index) -> Index:
-    if isinstance(b, int):
-        assert isinstance(a, Value)
-        power_of_two = b & (b - 1) == 0
-        return a >> (b.bit_length() - 1) if power_of_two else a // b - (a % b < 0).cast(i64)
-    divisor = b.equals(0).select(1, b)
-    above = (a % divisor).differs(0) & (((a % divisor) ^ divisor) < 0)
-    return b.equals(0).select(0, a // divisor - above.cast(i64))
-
-
-_SIZE_FUNCTIONS: Mapping[str, object] = {"floordiv": _floor_quotient, "min": lesser, "max": greater}
-
-
-def size_in_frame(size: Size, frame: Pointer, surroundings: Surroundings) -> Index:
-    result: Index = dims.fold(size, lambda dim: frame[surroundings.slot(dim)], _SIZE_FUNCTIONS)
-    return result
-
-
 class Kernel(Function):
     """A function that does a range of independent tasks. It has one `nest`, which makes them.
 
-    Ask for all tensors before the first loop. `work` is a rough count of cycles, from which the
-    runtime decides whether threads are worth waking.
+    Open sizes arrive as arguments, so its code names no dimension, and serves layers that differ
+    only in those. `work` is a rough count of cycles, from which the runtime decides whether
+    threads are worth waking.
     """
 
     def __init__(self, target: Target, surroundings: Surroundings) -> None:
         self.target = target
         super().__init__(target.isa, [word_type(target.isa)] * 3)
         self.surroundings = surroundings
-        self.arguments: list[graph.Value | Array] = []
+        self.arguments: list[Argument] = []
         self.name = "kernel"
         self.tasks: Size = 1
         self.work: Size = 0
@@ -97,26 +83,45 @@ class Kernel(Function):
         self.choices: Hashable = ()  # what the weights' contents decided about the code
         self._frame = self._find_frame()
         self._dealt: set[graph.Value] = set()
-        self._dims: dict[Dim, Value] = {}
+        self._sizes: dict[Expr, Value] = {}
 
     def _find_frame(self) -> Pointer:
         return self.pointer(self.pointer(self.parameters[0])[0], i64)
 
-    def _argument(self, source: graph.Value | Array) -> Pointer:
-        self.arguments.append(source)
-        return self.pointer(self.pointer(self.parameters[0])[len(self.arguments)], source.dtype)
+    def _word(self, given: Argument) -> Value:
+        self.arguments.append(given)
+        return self.pointer(self.parameters[0])[len(self.arguments)]
 
-    def _dimension(self, dim: Dim) -> Value:
-        return self._frame[self.surroundings.slot(dim)]
+    def _argument(self, source: graph.Value | Array | TensorType) -> Pointer:
+        with self.code.at_entry():
+            return self.pointer(self._word(source), source.dtype)
+
+    def _given(self, size: Expr) -> Value:
+        if size not in self._sizes:
+            with self.code.at_entry():
+                self._sizes[size] = self._word(size)
+        return self._sizes[size]
+
+    def _atom(self, atom: Atom) -> Value:
+        return self._given(Expr((((atom,), 1),)))
 
     def tensor(self, value: graph.Value) -> Tensor:
         strides = self.surroundings.strides(value)
-        self.fetch(*value.shape, *strides)
         return Tensor(self._argument(value), value.shape, strides)
 
     def packed(self, array: Array) -> Pointer:
         """An array that the kernel made while compiling, stored with the weights."""
         return self._argument(array)
+
+    def scratch(self, count: Size, dtype: DType) -> Pointer:
+        """Memory that is the kernel's own while it runs. Its tasks must share it out."""
+        return self._argument(TensorType(dtype, (count,)))
+
+    def tasks_with_scratch(self, iterations: Size) -> Size:
+        """Among how many tasks to share the iterations, where each task needs memory."""
+        if self.target.policy.is_device:
+            return iterations
+        return dims.minimum(iterations, 2 * ENOUGH_TASKS) if self.target.policy.has_tasks else 1
 
     def buffer(self, count: int, dtype: DType) -> Pointer:
         """An array on the stack, in which no vector straddles two cache lines."""
@@ -135,19 +140,17 @@ class Kernel(Function):
         dealt = content.ravel().take(order, mode="clip")
         self.arguments = [dealt if given is value else given for given in self.arguments]
 
-    def fetch(self, *sizes: Size) -> None:
-        """Reads the dimensions in `sizes` now, outside the loops that will use them."""
-        for dim in dims.dims_in(sizes):
-            if dim not in self._dims:
-                self._dims[dim] = self._dimension(dim)
-
     def size(self, size: Size) -> Index:
-        result: Index = dims.fold(size, self._dims.__getitem__, _SIZE_FUNCTIONS)
-        return result if isinstance(result, int) else result.cast(self.word)
+        if not isinstance(size, Expr):
+            return size
+        if len(size.terms) > MAX_TERMS:
+            return self._given(size)
+        terms = (math.prod(map(self._atom, atoms)) * factor for atoms, factor in size.terms)
+        return self.code.once(size, lambda: self.value(sum(terms)))
 
     def fail_if(self, condition: Value, message: Rule) -> None:
         """Makes the run fail once this kernel has ended. The kernel itself goes on."""
-        with self.when(condition.across(lambda a, b: a | b)):
+        with self.when(condition.any()):
             self._frame[FRAME_STATUS] = self.surroundings.failure_code(message)
 
     # Loops

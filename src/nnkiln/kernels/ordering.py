@@ -1,15 +1,26 @@
-"""Kernels that walk an axis in order: running totals, the place of an extreme, and sorting."""
+"""Kernels that walk an axis in order: running totals, and the place of an extreme."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from nnkiln import dims
 from nnkiln.codegen import scalars
-from nnkiln.codegen.values import Index, Value, Variable
+from nnkiln.codegen.body import Span
+from nnkiln.codegen.values import Pointer, Value, Variable, first_lanes
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import axes_of, merged, split_last
 from nnkiln.ir.ops.reductions import identity_of
+from nnkiln.ir.types import i32
 from nnkiln.kernels.elementwise import row_spans, vector_lanes
 from nnkiln.kernels.kernel import Kernel
+from nnkiln.kernels.sorting import key_type, sort_key
+
+# Searching a row of so few vectors takes less time than comparing the lanes afterwards.
+SHORT_VECTORS = 2
+# Each step along a scanned axis then reads several cache lines in a row.
+SCANNED_VECTORS = 8
 
 
 def scan(k: Kernel, node: Node) -> None:
@@ -21,7 +32,9 @@ def scan(k: Kernel, node: Node) -> None:
     outer, row = split_last(axes, 2)
     lanes = vector_lanes(k, [x.dtype], row)
     k.work = node.output.type.size
-    for cursor, span in row_spans(k, outer, row, (x.pointer, out.pointer), lanes):
+    is_long = set(row.strides) == {1} and not dims.at_most(row.extent, SCANNED_VECTORS * lanes - 1)
+    together = SCANNED_VECTORS if is_long and k.target.policy.unrolls else 1
+    for cursor, span in row_spans(k, outer, row, (x.pointer, out.pointer), lanes, together):
         running = Variable(k.constant(identity_of(node.op.combine, x.dtype), x.dtype, span.lanes))
         with k.loops([scanned], cursor) as ((source, destination), _):
             values = k.read(source, row.strides[0], span)
@@ -29,65 +42,49 @@ def scan(k: Kernel, node: Node) -> None:
             k.write(destination, row.strides[1], span, running.value)
 
 
-def _is_nan(x: Value) -> Value:
-    return x.differs(x)
-
-
 def arg_reduce(k: Kernel, node: Node) -> None:
-    """Vectorised across the other axes."""
+    """Vectorised along a long axis that is contiguous, and else across the other axes."""
     assert isinstance(node.op, ops.ArgReduce)
+    is_max = node.op.combine == "max"
     x, out = k.tensor(node.inputs[0]), k.tensor(node.output)
-    outer, row = split_last(axes_of(out.shape, [x.strides, out.strides]), 2)
-    lanes = k.lanes(out.dtype)
-    k.work = node.inputs[0].type.size
-    for (source, destination), span in row_spans(k, outer, row, (x.pointer, out.pointer), lanes):
-        best = Variable(k.read(source, row.strides[0], span).splat(span.lanes))
-        place = Variable(k.constant(0, out.dtype, span.lanes))
-        with k.loop(k.size(x.shape[-1]), start=1) as position:
-            new = k.read(source + position * k.size(x.strides[-1]), row.strides[0], span)
-            old = best.value
-            beats = new > old if node.op.combine == "max" else new < old
-            beats = beats | (_is_nan(new) & ~_is_nan(old))
-            best.value = beats.select(new, old)
-            place.value = beats.select(position, place.value)
-        k.write(destination, row.strides[1], span, place.value)
+    axes, length = axes_of(out.shape, [x.strides, out.strides]), k.size(x.shape[-1])
+    lanes = k.lanes(key_type(x.dtype))
+    k.work = node.inputs[0].type.size // 2
 
+    def key_of(values: Value) -> Value:
+        key = sort_key(values, descending=is_max)
+        return key if is_max or x.dtype.kind != "f" else values.equals(values).select(key, 0)
 
-def arg_sort(k: Kernel, node: Node) -> None:
-    """Heapsort of each row's positions: n·log n time and no scratch memory.
+    def search(lanes: int, keys: Iterator[tuple[Value, Value]]) -> tuple[Value, Value]:
+        """Each lane's least key, and the first of its positions."""
+        best = Variable(k.constant(-1, key_type(x.dtype), lanes))
+        place = Variable(k.constant(0, i32, lanes))
+        for key, position in keys:
+            place.value = (key < best.value).select(position, place.value)
+            best.value = best.value.at_most(key)
+        return best.value, place.value
 
-    Positions break ties, which makes the result that of a stable sort.
-    """
-    assert isinstance(node.op, ops.ArgSort)
-    descending = node.op.descending
-    x, out = k.tensor(node.inputs[0]), k.tensor(node.output)
-    *rows, along = axes_of(x.shape, [x.strides, out.strides])
-    count, (key_stride, stride) = k.size(along.extent), map(k.size, along.strides)
-    k.work = node.output.type.size * 64
-    with k.nest(merged(rows), (x.pointer, out.pointer)) as ((keys, heap), _):
+    def along(source: Pointer) -> Iterator[tuple[Value, Value]]:
+        for span in k.spans(length, lanes):
+            key = key_of(k.read(source, 1, span)).resized(lanes)
+            if span.active != lanes:
+                key = first_lanes(k.value(span.active), lanes).select(key, -1)
+            yield key, k.constant(list(range(lanes)), i32, lanes) + k.value(span.start).cast(i32)
 
-        def comes_after(a: Value, b: Value) -> Value:
-            first, second = (keys[position * key_stride] for position in (a, b))
-            high, low = (second, first) if descending else (first, second)
-            tied = high.equals(low) | (_is_nan(high) & _is_nan(low))
-            return tied.select(a > b, (high > low) | _is_nan(high))
+    def across(source: Pointer, span: Span) -> Iterator[tuple[Value, Value]]:
+        with k.loop(length) as position:
+            values = k.read(source + position * k.size(x.strides[-1]), row.strides[0], span)
+            yield key_of(values).splat(span.lanes), k.value(position).cast(i32)
 
-        def sift(root: Index, end: Index, item: Value) -> None:
-            hole = k.variable(root)
-            with k.forever() as leave_if:
-                left = hole.value * 2 + 1
-                leave_if(left >= end)
-                right = (left + 1).at_most(end - 1)
-                child = comes_after(heap[right * stride], heap[left * stride]).select(right, left)
-                leave_if(comes_after(item, heap[child * stride]))
-                heap[hole.value * stride] = heap[child * stride]
-                hole.value = child
-            heap[hole.value * stride] = item
-
-        with k.loop(count) as done:
-            sift(count - 1 - done, count, k.value(count - 1 - done))
-        with k.loop(count, start=1) as done:
-            end = count - done
-            last = heap[end * stride]
-            heap[end * stride] = heap[0]
-            sift(0, end, last)
+    cursor = (x.pointer, out.pointer)
+    if x.strides[-1] == 1 and not dims.at_most(x.shape[-1], SHORT_VECTORS * lanes):
+        with k.nest(merged(axes), cursor) as ((source, destination), _):
+            keys, places = search(lanes, along(source))
+            winners = keys.equals(keys.across(Value.at_most)).select(places, dims.MAX_DIM)
+            destination.store(winners.across(Value.at_most).cast(out.dtype))
+        return
+    outer, row = split_last(axes, 2)
+    lanes = vector_lanes(k, [key_type(x.dtype)], row)
+    for (source, destination), span in row_spans(k, outer, row, cursor, lanes):
+        _, places = search(span.lanes, across(source, span))
+        k.write(destination, row.strides[1], span, places.cast(out.dtype))

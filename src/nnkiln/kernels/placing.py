@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, greater, lesser
 from nnkiln.dims import Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
+from nnkiln.ir.types import u16, u32
 from nnkiln.kernels.elementwise import MAX_STRIDED_LANES, vector_lanes
 from nnkiln.kernels.kernel import Cursor, Kernel
 
@@ -20,7 +21,6 @@ def border(k: Kernel, node: Node) -> None:
     op = node.op
     assert isinstance(op, ops.Border)
     out = k.tensor(node.output)
-    k.fetch(*op.before, *op.inner)
     axes = axes_of(out.shape, [out.strides])
     padded = [i for i, size in enumerate(out.shape) if size != op.inner[i]]
     *others, last = padded
@@ -101,11 +101,19 @@ def pack(k: Kernel, node: Node) -> None:
     x, out, panel = k.tensor(node.inputs[0]), k.tensor(node.output), node.op.panel
     (*stack, depth, columns), (*_, down, along) = x.shape, x.strides
     panels = Axis(out.shape[-4], (along * panel, out.strides[-4]))
-    steps = Axis(depth, (down, out.strides[-3]))
-    lanes = k.lanes(out.dtype) if along == 1 else min(k.lanes(out.dtype), MAX_STRIDED_LANES)
+    pairs = node.op.step == 2
+    steps = Axis(depth // node.op.step, (down * node.op.step, out.strides[-3]))
+    lanes = k.lanes(u32 if pairs else out.dtype)
+    lanes = lanes if along == 1 else min(lanes, MAX_STRIDED_LANES)
     k.work = node.output.type.size * 2 // lanes
 
     def copy(cursor: Cursor, span: Span, place: Index) -> None:
+        if pairs:
+            with k.loops([steps], cursor) as ((source, target), _):
+                rows = (k.read(at, along, span) for at in (source, source + k.size(down)))
+                low, high = (row.bitcast(u16).cast(u32).splat(lanes) for row in rows)
+                (target.as_type(u32) + place).store(low | high << 16)
+            return
         blocked = k.size(depth // lanes * lanes) if down == 1 and along != 1 else 0
         if blocked != 0:
             with k.loop(blocked, step=lanes) as first:

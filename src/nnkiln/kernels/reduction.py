@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 
 from nnkiln import dims
 from nnkiln.codegen import scalars
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Value, Variable, first_lanes
 from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
 from nnkiln.ir.ops.reductions import identity_of
+from nnkiln.ir.types import f32, f64
 from nnkiln.kernels.elementwise import row_spans, vector_lanes
 from nnkiln.kernels.expression import Epilogue, Expression
 from nnkiln.kernels.kernel import Cursor, Kernel
@@ -25,6 +26,7 @@ CHAINS = 4
 CHEAP_INSTRUCTIONS = 8
 # A running float sum loses digits as it grows: the mean of 16,384 pixels was off by 1e-4.
 TERMS_PER_BLOCK = 256
+_BOUNDS = {"max": Value.at_least, "min": Value.at_most}
 
 
 class Reduction:
@@ -34,7 +36,6 @@ class Reduction:
         assert group.anchor is not None and isinstance(group.anchor.op, ops.Reduce)
         self.op, self.source = op, source = group.anchor.op, group.anchor.inputs[0]
         self.prologue, self.epilogue = Expression(k, group.before, source), Epilogue(k, group)
-        k.fetch(*source.shape)
         k.name = "reduce"
         self.inputs = len(self.prologue.cursor)
         self.cursor = (*self.prologue.cursor, *self.epilogue.cursor)
@@ -52,18 +53,28 @@ class Reduction:
 
 
 class Running:
-    """Combines `terms` vectors, one at a time. A long float sum is a sum of blocks' sums."""
+    """Combines `terms` vectors, one at a time.
+
+    A long float sum is a sum of blocks' sums. A float extreme keeps any NaN aside, which makes its
+    chain of instructions shorter.
+    """
 
     def __init__(self, k: Kernel, r: Reduction, lanes: int, terms: Size) -> None:
         self._k, self._r = k, r
         self._empty = k.constant(r.identity, r.source.dtype, lanes)
-        self._block = Variable(self._empty)
+        self._block, self._earlier = Variable(self._empty), Variable(self._empty)
+        is_float = r.source.dtype in (f32, f64)
         is_float_sum = r.op.combine == "add" and r.source.dtype.kind == "f"
         self._has_blocks = is_float_sum and not dims.at_most(terms, TERMS_PER_BLOCK)
+        self._bound = _BOUNDS.get(r.op.combine) if is_float else None
         if self._has_blocks:
-            self._earlier, self._room = Variable(self._empty), k.variable(TERMS_PER_BLOCK)
+            self._room = k.variable(TERMS_PER_BLOCK)
 
     def add(self, term: Value) -> None:
+        if self._bound is not None:
+            self._block.value = self._bound(self._block.value, term)
+            self._earlier.value = term.differs(term).select(term, self._earlier.value)
+            return
         self._block.value = self._r.combine(self._block.value, term)
         if self._has_blocks:
             self._room.value -= 1
@@ -72,8 +83,8 @@ class Running:
                 self._block.value, self._room.value = self._empty, TERMS_PER_BLOCK
 
     def result(self) -> Value:
-        block = self._block.value
-        return self._r.combine(self._earlier.value, block) if self._has_blocks else block
+        block, is_whole = self._block.value, not self._has_blocks and self._bound is None
+        return block if is_whole else self._r.combine(block, self._earlier.value)
 
 
 def reduction(k: Kernel, group: Group) -> None:
@@ -88,9 +99,10 @@ def reduction(k: Kernel, group: Group) -> None:
     )
     k.work = source.type.size * prologue.instructions // k.lanes(source.dtype)
 
-    if row.extent == 1 or (1 in run.strides and run.extent != 1 and 1 not in row.strides[:inputs]):
+    across = [kept for kept, along in zip(row.strides, run.strides, strict=False) if along != 0]
+    if row.extent == 1 or (1 in run.strides and run.extent != 1 and 1 not in across):
         lanes = vector_lanes(k, prologue.dtypes, run)
-        lanes *= chains if dims.at_most(lanes * chains * 2, run.extent) else 1
+        lanes *= chains if dims.estimate(run.extent) >= lanes * chains * 2 else 1
         with k.nest([*outer, row], cursor) as (at, _):
             running = Running(k, r, lanes, total(steps) * dims.ceil_div(run.extent, lanes))
             with k.loops(steps, at[:inputs]) as (start, _):
@@ -107,8 +119,8 @@ def reduction(k: Kernel, group: Group) -> None:
     unrolled = all(isinstance(a.extent, int) and a.extent > 0 for a in window)
     unrolled = unrolled and dims.at_most(total(window), MAX_UNROLLED) and k.target.policy.unrolls
     lanes = vector_lanes(k, [*prologue.dtypes, *epilogue.dtypes], row)
-    lanes *= chains if not unrolled and dims.at_most(lanes * chains, row.extent) else 1
-    for at, span in row_spans(k, outer, row, cursor, lanes):
+    is_long = not unrolled and not dims.at_most(row.extent, lanes * chains - 1)
+    for at, span in row_spans(k, outer, row, cursor, lanes, chains if is_long else 1):
 
         def element(start: Cursor, span: Span = span) -> Value:
             return prologue.compute(start, row.strides, span)

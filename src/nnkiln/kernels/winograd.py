@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from fractions import Fraction
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import MAX_ABREAST, Index, Value, lesser
 from nnkiln.dims import Shape
 from nnkiln.ir import ops

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import time
 from typing import NamedTuple
 
 from nnkiln import limits
 from nnkiln.errors import InvalidModel
+from nnkiln.loading.sources import stamp_of
 from nnkiln.loading.store import Store
 from nnkiln.program.key import key_of
-from nnkiln.system.mappings import LEAST_MAPPED_BYTES
-
-# A write within one tick of a file system's clock would leave the times as they are.
-SETTLED_SECONDS = 3
 
 
 class ExternalFile(NamedTuple):
@@ -70,9 +66,5 @@ def examine(model_path: str | None, location: str, store: Store) -> ExternalFile
 
 
 def _unchanged_key(descriptor: int) -> bytes | None:
-    """For a large file, a key that any write changes: no program can set its change time."""
-    status = os.fstat(descriptor)
-    if status.st_size < LEAST_MAPPED_BYTES or time.time() - status.st_ctime < SETTLED_SECONDS:
-        return None
-    times = (status.st_mtime_ns, status.st_ctime_ns)
-    return key_of("digest", file=(status.st_dev, status.st_ino, status.st_size, *times))
+    stamp = stamp_of(descriptor)
+    return None if stamp is None else key_of("digest", file=stamp)

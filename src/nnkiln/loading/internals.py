@@ -77,6 +77,10 @@ def load_edited(
     return model
 
 
+def constants_of(model: Model) -> Mapping[str, Array]:
+    return _recipe_of(model).contents.fixed
+
+
 def description_of(model: Model) -> Description:
     return model._description
 

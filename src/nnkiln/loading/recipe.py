@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from nnkiln import limits
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from nnkiln.ir.network import Network
 
 PICKLE_VERSION = 2
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class Recipe:
@@ -205,6 +207,7 @@ class Recipe:
             owning_faults(activity),
             limits.within_memory(activity),
             sweeping,
+            _collecting_seldom(),
         ):
             try:
                 made: Program | NeedsFacts = self.hardware.compile(self.network(facts))
@@ -219,6 +222,20 @@ class Recipe:
         for name, file in self.contents.external.items():
             if external.examine(self.source.path, name, self._store) != file:
                 raise InvalidState(f"{name} has changed since {self.source.name} was loaded")
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At its usual pace, Python's collector spends a third of a compile walking live graphs."""
+    usual = gc.get_threshold()
+    is_ours = 0 < usual[0] < _OBJECTS_PER_COLLECTION
+    if is_ours:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION, *usual[1:])
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.set_threshold(*usual)
 
 
 def _from_version_1(state: dict[str, Any]) -> tuple[int, Source, Options, Contents]:

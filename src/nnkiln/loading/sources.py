@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import stat
+import time
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,16 @@ from nnkiln.errors import InvalidInput, InvalidModel, InvalidState
 from nnkiln.system.mappings import LEAST_MAPPED_BYTES, map_file
 
 _HUB = "hf://"
+# A write within one tick of a file system's clock would leave the times as they are.
+SETTLED_SECONDS = 3
+
+
+def stamp_of(descriptor: int) -> tuple[int, ...] | None:
+    """For a large file, numbers that any write changes: no program can set its change time."""
+    status = os.fstat(descriptor)
+    if status.st_size < LEAST_MAPPED_BYTES or time.time() - status.st_ctime < SETTLED_SECONDS:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass
@@ -61,7 +72,7 @@ class Source:
     def require_unchanged(self) -> None:
         if self.is_mapped:
             with suppress(OSError):
-                if self._opened().digest() == self.digest:
+                if self._opened().is_as_stamped() or self._opened().digest() == self.digest:
                     return
             raise self._gone()
 
@@ -86,9 +97,14 @@ class Source:
 
 
 class _OpenFile:
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
+    """`stamp` is from before the source's digest was taken."""
+
+    def __init__(self, descriptor: int, stamp: tuple[int, ...] | None = None) -> None:
+        self.descriptor, self._stamp = descriptor, stamp
         weakref.finalize(self, os.close, descriptor)
+
+    def is_as_stamped(self) -> bool:
+        return self._stamp is not None and self._stamp == stamp_of(self.descriptor)
 
     def read(self, size: int) -> bytes:
         """Threads and forked children share the descriptor, so its position is not used."""
@@ -144,8 +160,9 @@ def _from_file(path: str, limit: limits.Limit) -> Source:
         if not stat.S_ISREG(status.st_mode):  # a pipe can be read only once
             return _from_bytes(_drained(file), path)
         limit.check(status.st_size, "the file has {} bytes")
+        stamp = stamp_of(file.fileno())
         digest = hashlib.file_digest(file, "sha256").digest()
-        return Source(digest, file.tell(), None, path, _OpenFile(os.dup(file.fileno())))
+        return Source(digest, file.tell(), None, path, _OpenFile(os.dup(file.fileno()), stamp))
 
 
 def _drained(pipe: io.FileIO) -> bytes:

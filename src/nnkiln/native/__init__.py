@@ -31,4 +31,4 @@ def compile_image(name: str, isa: InstructionSet) -> Image:
     module = Module(isa)
     for part in _IMAGES[name]:
         part.library.add_to(module)
-    return link(module.object_code())
+    return link(module.objects())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from nnkiln.codegen.function import Function
+from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Index, Value
 from nnkiln.native.entry import port_record, tensor_bytes
 from nnkiln.native.library import Library, nanoseconds, shortage_of
@@ -25,6 +25,8 @@ from nnkiln.program.abi import (
 )
 
 library = Library()
+
+KEPT_BYTES, FAR_LESS = 32 << 20, 8
 
 # Below this many cycles, handing a kernel's tasks and data to other cores costs more than it saves.
 PARALLEL_WORK = 20_000
@@ -98,6 +100,7 @@ def reserve_block(f: Function, host: Value, number: Value, size: Value) -> None:
     workspace = f.record(host, Workspace)
     block = f.pointer(workspace["blocks"]) + number * BLOCK_WORDS
     address, capacity = block[0], block[1]
+    workspace["largest_block"] = workspace["largest_block"].at_least(size)
     with f.when(address.differs(0) & (size <= capacity)):
         f.give(address)
     limit = f.record(workspace["instance"], Instance)["memory_limit"]
@@ -159,12 +162,32 @@ def take_workspace(f: Function, address: Value) -> None:
 
 
 @library.function
+def empty_workspace(f: Function, address: Value) -> None:
+    workspace = f.record(address, Workspace)
+    with f.loop(f.record(workspace["instance"], Instance)["blocks"]) as number:
+        block = f.pointer(workspace["blocks"]) + number * BLOCK_WORDS
+        f.call("free", block[0])
+        block[0] = block[1] = 0
+    f.call("free", workspace["memory"])
+    workspace["memory"] = workspace["capacity"] = workspace["reserved"] = workspace["peak"] = 0
+
+
+def _give_back_excess(f: Function, workspace: Record, size: Value) -> None:
+    """Empties a large workspace once runs need far less. Each time, it waits twice as long."""
+    need = size + workspace["largest_block"]
+    workspace["largest_block"] = 0
+    with f.when(workspace["capacity"] + workspace["reserved"] > KEPT_BYTES):
+        workspace["peak"] = peak = workspace["peak"].at_least(need).at_least(workspace["capacity"])
+        workspace["small_runs"] = (need < peak // FAR_LESS).select(workspace["small_runs"] + 1, 0)
+        with f.when(workspace["small_runs"] > workspace["patience"]):
+            f.call("empty_workspace", workspace.start)
+            workspace["small_runs"], workspace["patience"] = 0, workspace["patience"] * 2 + 1
+
+
+@library.function
 def free_workspace(f: Function, address: Value) -> None:
     with f.when(address.differs(0)):
-        workspace = f.record(address, Workspace)
-        with f.loop(f.record(workspace["instance"], Instance)["blocks"]) as number:
-            f.call("free", f.pointer(workspace["blocks"])[number * BLOCK_WORDS])
-        f.call("free", workspace["memory"])
+        f.call("empty_workspace", address)
         f.call("free", address)
 
 
@@ -207,6 +230,7 @@ def prepare(f: Function, address: Value) -> None:
     with f.when(size < 0):
         f.give(f.call("note_failure", address, -size))
     f.call(instance["shapes"], frame, workspace["output_shapes"])
+    _give_back_excess(f, workspace, size)
     with f.when(size > workspace["capacity"]):
         shortage = shortage_of(f.call("bytes_needed", address, size, 0))
         with f.when(size > instance["memory_limit"]):

@@ -10,7 +10,15 @@ from nnkiln.ir.graph import Graph, Group, Node, Value
 # Bounds one kernel's code, so that compile time stays linear in the size of the graph.
 MAX_FUSED_NODES = 64
 # The operators whose kernels take elementwise nodes into their store.
-ANCHORS = (ops.Product, ops.BlockProduct, ops.Reduce, ops.WinogradOutput)
+ANCHORS = (
+    ops.Product,
+    ops.BlockProduct,
+    ops.Reduce,
+    ops.WinogradOutput,
+    ops.Gather,
+    ops.Blend,
+    ops.Iota,
+)
 
 
 def fuse(graph: Graph, *, narrow: bool = False) -> list[Group]:

@@ -15,6 +15,7 @@ from nnkiln.passes.regions.choice import by_items
 from nnkiln.passes.rewrite import at_most_rewrites
 from nnkiln.passes.target.contiguity import contiguity_rules
 from nnkiln.passes.target.depth import depth_rules
+from nnkiln.passes.target.few_columns import few_column_rules
 from nnkiln.passes.target.lowering import lower, lower_and_widen
 from nnkiln.passes.target.narrowing import narrow_weights
 from nnkiln.passes.target.small_sums import shorten_sums
@@ -41,6 +42,7 @@ def optimise(graph: Graph, target: Target, strict: bool = False, *, items: bool 
         (narrow_weights, policy.stays_narrow),
         (simplify, policy.stays_narrow),
         (partial(store_for_products, target=target), not policy.is_device),
+        (few_column_rules(target), widens),
         (contiguity_rules(target), policy.copies),
         (winograd_rules(target), policy.uses_winograd),
         (shorten_sums, not policy.stays_narrow),

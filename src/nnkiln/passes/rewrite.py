@@ -87,9 +87,10 @@ class Rules:
             return graph
         for _ in range(MAX_SWEEPS):
             rewriter = Rewriter(self)
-            graph = rewriter.sweep(graph)
+            swept = rewriter.sweep(graph)
             if not rewriter.applied and not rewriter.merged:
-                return graph
+                return graph if swept.outputs == graph.outputs else swept
+            graph = swept
         warnings.warn(
             f"the rules {self.name!r} had not settled after {MAX_SWEEPS} sweeps; the model is "
             "right, but may be slower than it could be",
@@ -135,7 +136,8 @@ class Rewriter(Builder):
 
         with self:
             for value in graph.inputs:
-                bind(value, self.input(value.type.with_shape(substituted(value.shape, self.sizes))))
+                type = value.type.with_shape(substituted(value.shape, self.sizes))
+                bind(value, self.input(type) if self.sizes else self.kept_input(value))
             for node in graph.nodes:
                 self.origins = node.origins
                 inputs = tuple(new[value] for value in node.inputs)
@@ -152,12 +154,12 @@ class Rewriter(Builder):
         if node.outputs and (known := node.outputs[0].known) is not None:
             if isinstance(node.op, ops.Constant):
                 return (self._shared(node.output),)
-            return (self.known(known, node.output.dtype),)
+            return (node.output if not self.sizes else self.known(known, node.output.dtype),)
         op = self._rebuilt(node.op)
         if self.sizes or all(value.known is not None for value in inputs):
             return self.add_many(op, *inputs)
         # Rules keep every type, so there is nothing to infer, check or fold.
-        return self.append(op, inputs, [value.type for value in node.outputs])
+        return self.append(op, inputs, [value.type for value in node.outputs], node)
 
     def _rebuilt(self, op: Op) -> Op:
         if not isinstance(op, ops.Nested):
@@ -184,14 +186,24 @@ class Rewriter(Builder):
         return self._existing.setdefault((value.type, content.tobytes()), (value,))[0]
 
     def append(
-        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
+        self,
+        op: Op,
+        inputs: tuple[Value, ...],
+        results: Sequence[TensorType],
+        old: Node | None = None,
     ) -> tuple[Value, ...]:
+        """An `old` node that nothing has changed is kept, with all that it has worked out."""
         key = (op, inputs)
         if (made := self._existing.get(key)) is not None:
             self.merged += 1
             return made
         replacement = self._try_rules(op, inputs, results)
-        made = super().append(op, inputs, results) if replacement is None else (replacement,)
+        if replacement is not None:
+            made = (replacement,)
+        elif old is not None and old.op is op and old.inputs == inputs and not op.defines():
+            made = old.outputs
+        else:
+            made = super().append(op, inputs, results)
         self._existing[key] = made
         return made
 

@@ -97,6 +97,7 @@ class Workspace(ctypes.Structure):
         "launch", "reserve", "expired", "instance", "pool", "deadline", "memory", "capacity",
         "reserved", "frame", "tensors", "input_shapes", "output_shapes", "blocks", "objects",
         "timed", "device_nanoseconds", "needed", "extension_capacity",
+        "largest_block", "peak", "small_runs", "patience",
     )  # fmt: skip
 
 

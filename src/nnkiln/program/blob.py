@@ -26,7 +26,7 @@ from nnkiln.program.abi import ALIGNMENT
 from nnkiln.program.codec import Chunk
 
 MAGIC = b"\x89nnkiln\n"
-VERSION = 1
+VERSION = 2
 
 _SEAL = struct.Struct("<8s16s")
 _FIELDS = struct.Struct("<Q32s32sI28x")

@@ -1,6 +1,7 @@
 """Records as JSON text followed by raw buffers. Decoding builds only the classes named here.
 
 Each JSON list is a tag and its arguments, such as ["tuple", 1, 2] or ["Dim", "batch", 0, 8].
+A formula that has been written before is ["again", n], where n counts those that were complete.
 A buffer is given by its offset from the first one. The layout has `blob.VERSION` as its version.
 """
 
@@ -42,7 +43,7 @@ def decode(data: memoryview) -> Any:
     try:
         end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
         tree = json.loads(bytes(data[_LENGTH.size : end]))
-        return _value(tree, data[end + -end % ALIGNMENT :])
+        return _value(tree, data[end + -end % ALIGNMENT :], [])
     except (LookupError, TypeError, RecursionError, struct.error) as error:
         raise ValueError(f"malformed record: {error}") from None
 
@@ -51,6 +52,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.buffers: list[Chunk] = []
         self._size = 0
+        self._formulas: dict[dims.Expr, int] = {}
 
     def tree(self, value: Any) -> object:
         match value:
@@ -69,6 +71,12 @@ class _Encoder:
             case np.ndarray():
                 content = np.ascontiguousarray(value, value.dtype.name).reshape(-1).view(np.uint8)
                 return ["array", self._place(content.data), value.dtype.name, *value.shape]
+            case dims.Expr() if value in self._formulas:
+                return ["again", self._formulas[value]]
+            case dims.Expr():
+                terms = self.tree(value.terms)
+                self._formulas[value] = len(self._formulas)
+                return ["Expr", terms]
             case signature.NeedsFacts():
                 wanted = (value.values, value.dims, value.ranks)
                 return ["NeedsFacts", str(value), *(["tuple", *sorted(names)] for names in wanted)]
@@ -84,11 +92,11 @@ class _Encoder:
         return offset
 
 
-def _value(tree: Any, buffers: memoryview) -> Any:
+def _value(tree: Any, buffers: memoryview, formulas: list[dims.Expr]) -> Any:
     if type(tree) is not list:
         return tree
     tag, *rest = tree
-    parts = [_value(part, buffers) for part in rest]
+    parts = [_value(part, buffers, formulas) for part in rest]
     match tag:
         case "tuple":
             return tuple(parts)
@@ -102,6 +110,11 @@ def _value(tree: Any, buffers: memoryview) -> Any:
         case "array":
             offset, dtype, *shape = parts
             return np.frombuffer(buffers, dtype, math.prod(shape), offset).reshape(shape)
+        case "Expr":
+            formulas.append(dims.Expr(*parts))
+            return formulas[-1]
+        case "again":
+            return formulas[parts[0]]
         case "NeedsFacts":
             return signature.NeedsFacts(*parts)
     return _RECORDS[tag](*parts)

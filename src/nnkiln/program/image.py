@@ -1,9 +1,9 @@
-"""Links one ELF object into a flat image that runs at any address, with no LLVM at hand."""
+"""Links ELF objects into a flat image that runs at any address, with no LLVM at hand."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 _X86_64, _AARCH64 = 62, 183
@@ -58,37 +58,41 @@ _PATCHES: dict[tuple[int, int], Callable[[int, int], int]] = {
 }
 
 
-def link(object_code: bytes) -> Image:
+def link(objects: Sequence[bytes]) -> Image:
     from nnkiln.program.elf import Elf  # a warm start links nothing
 
-    elf = Elf(object_code)
     code = bytearray()
-    starts: dict[int, int] = {}
-    for index, section in elf.loaded_sections().items():
-        code += bytes(-len(code) % max(section.alignment, 1))
-        starts[index] = len(code)
-        code += elf.bytes_in(section)
-
+    files = [(Elf(content), dict[int, int]()) for content in objects]
     functions: dict[str, int] = {}
-    imports: dict[str, int] = {}
-    addresses: list[int] = []
-    for symbol in elf.symbols():
-        if symbol.is_import:
-            code += bytes(-len(code) % 16)
-            addresses.append(len(code))
-            imports[symbol.name] = len(code) + 8
-            code += _STUBS[elf.machine] + bytes(8)
-            continue
-        addresses.append(starts.get(symbol.home, 0) + symbol.offset)
-        if symbol.is_function:
-            functions[symbol.name] = addresses[-1]
+    for elf, starts in files:
+        for index, section in elf.loaded_sections().items():
+            code += bytes(-len(code) % max(section.alignment, 1))
+            starts[index] = len(code)
+            code += elf.bytes_in(section)
+        own = (symbol for symbol in elf.symbols() if symbol.is_function and not symbol.is_import)
+        functions |= {symbol.name: starts[symbol.home] + symbol.offset for symbol in own}
 
-    for section in elf.sections:
-        if section.type == _RELOCATIONS and section.info in starts:
-            for offset, kind, number, addend in struct.iter_unpack("<QIIq", elf.bytes_in(section)):
-                assert (elf.machine, kind) in _PATCHES, f"unknown relocation {kind}"
-                place = starts[section.info] + offset
-                (word,) = struct.unpack_from("<I", code, place)
-                patch = _PATCHES[elf.machine, kind](addresses[number] + addend, place)
-                struct.pack_into("<I", code, place, word | patch)
+    imports: dict[str, int] = {}
+    for elf, starts in files:
+        addresses: list[int] = []
+        for symbol in elf.symbols():
+            if not symbol.is_import:
+                addresses.append(starts.get(symbol.home, 0) + symbol.offset)
+                continue
+            if symbol.name not in functions and symbol.name not in imports:
+                code += bytes(-len(code) % 16)
+                imports[symbol.name] = len(code) + 8
+                code += _STUBS[elf.machine] + bytes(8)
+            is_ours = symbol.name in functions
+            addresses.append(functions[symbol.name] if is_ours else imports[symbol.name] - 8)
+        for section in elf.sections:
+            if section.type == _RELOCATIONS and section.info in starts:
+                for offset, kind, number, addend in struct.iter_unpack(
+                    "<QIIq", elf.bytes_in(section)
+                ):
+                    assert (elf.machine, kind) in _PATCHES, f"unknown relocation {kind}"
+                    place = starts[section.info] + offset
+                    (word,) = struct.unpack_from("<I", code, place)
+                    patch = _PATCHES[elf.machine, kind](addresses[number] + addend, place)
+                    struct.pack_into("<I", code, place, word | patch)
     return Image(bytes(code), functions, imports)

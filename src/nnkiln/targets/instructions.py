@@ -50,6 +50,7 @@ class InstructionSet:
     vectors cannot hold. `registers` are those that a tile of sums and its operands may fill.
     `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
     `pack_intrinsic` names the instruction for that, which LLVM does not always pick unasked.
+    `byte_shuffle` picks each byte from the sixteen around it in another vector.
     With `aligned_elements`, every element lies at a multiple of its size. With
     `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN.
     """
@@ -72,6 +73,7 @@ class InstructionSet:
     scalar_types: tuple[str, ...] = ()
     narrows_in_pairs: bool = True
     pack_intrinsic: str | None = None
+    byte_shuffle: str | None = None
     aligned_elements: bool = False
     nan_is_less: bool = False
     has_doubles: bool = True
@@ -140,6 +142,7 @@ _X86_64_V2 = replace(
     cpu="x86-64-v2",
     needs="ssse3 sse4_1 sse4_2 popcnt cx16",
     has_rounding=True,
+    byte_shuffle="llvm.x86.ssse3.pshuf.b.128",
 )
 _X86_64_V3 = replace(
     _X86_64_V2,
@@ -150,6 +153,7 @@ _X86_64_V3 = replace(
     wide_dot=_pmaddwd("llvm.x86.avx2.pmadd.wd"),
     budgeted_dot=_pmaddubsw("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
     pack_intrinsic="llvm.x86.avx2.packssdw",
+    byte_shuffle="llvm.x86.avx2.pshuf.b",
     has_fma=True,
 )
 _X86_64_V4 = replace(
@@ -160,6 +164,7 @@ _X86_64_V4 = replace(
     vector_bytes=64,
     vector_register_class="v",
     pack_intrinsic="llvm.x86.avx512.packssdw.512",
+    byte_shuffle="llvm.x86.avx512.pshuf.b.512",
     registers=32,
     wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
     budgeted_dot=_pmaddubsw("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
@@ -174,6 +179,7 @@ _AARCH64 = InstructionSet(
     registers=32,
     vector_register_class="w",
     wide_dot=Dot("int16", "int16", 1),
+    byte_shuffle="llvm.aarch64.neon.tbl1.v16i8",
 )
 _AARCH64_DOTPROD = replace(
     _AARCH64,

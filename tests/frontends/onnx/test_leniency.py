@@ -170,7 +170,7 @@ def test_every_attribute_may_be_given_at_its_default():
 
 
 @pytest.mark.parametrize(
-    "broken", ["nnkiln.ir.build.concat", "nnkiln.codegen.module.Module.object_code"]
+    "broken", ["nnkiln.ir.build.concat", "nnkiln.codegen.module.Module.objects"]
 )
 def test_a_fault_of_ours_is_not_blamed_on_the_model(monkeypatch, broken):
     data = parse(LONG_PAST)

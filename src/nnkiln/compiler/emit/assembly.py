@@ -11,7 +11,7 @@ from nnkiln import dims
 from nnkiln.codegen.module import Module
 from nnkiln.compiler.emit.reuse import WrittenKernels
 from nnkiln.compiler.plan.steps import Launch
-from nnkiln.compiler.plan.storage import Buffer, View
+from nnkiln.compiler.plan.storage import Buffer, NewView, View, bytes_of
 from nnkiln.dims import Dim, Expr, Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, Value
@@ -95,28 +95,34 @@ class Assembly:
     def is_weight(self, value: Value) -> bool:
         return self._views[value].buffer.kind == "weights"
 
-    def launch(self, group: Group, views: Mapping[Value, View]) -> Launch:
+    def launch(self, group: Group, views: Mapping[Value, View], scratch: NewView) -> Launch:
         """Writes the group's kernel for tensors that lie in `views`."""
         self._views = views
         k = Kernel(self.target, self)
         function = self._written.function_for(k, group)
-        arguments, number = self._enlist(k, group)
+        arguments, number = self._enlist(k, group, scratch)
         work = k.work + dims.rough_quotient(self.kernels[number].bytes, BYTES_PER_CYCLE)
         return Launch(function, arguments, k.tasks, work, number, in_place=group.anchor is None)
 
-    def _enlist(self, k: Kernel, group: Group) -> tuple[tuple[View, ...], int]:
+    def _enlist(
+        self, k: Kernel, group: Group, scratch: NewView
+    ) -> tuple[tuple[View | Size, ...], int]:
         """Adds a written kernel to the list for profiles. Gives its arguments and its number."""
-        views = self._views
-        arguments = [
-            views[a] if isinstance(a, Value) else self.constant_view(a) for a in k.arguments
-        ]
+        arguments: list[View | Size] = []
+        sizes = []
+        for given in k.arguments:
+            if isinstance(given, Expr | TensorType):
+                arguments.append(given if isinstance(given, Expr) else scratch(given))
+            else:
+                view = self._views[given] if isinstance(given, Value) else self.constant_view(given)
+                arguments.append(view)
+                sizes.append(view.bytes_touched)
         origins = dict.fromkeys(origin for node in group.nodes for origin in node.origins)
         multiplied = group.anchor.inputs[:2] if group.anchor and k.multiply_adds != 0 else ()
         factors = k.factors or tuple(value.dtype.name for value in multiplied)
-        sizes = [view.bytes_touched for view in arguments]
-        if isinstance(group.last.op, ops.Gather):  # it reads no more of a table than it writes
-            sizes[0] = dims.minimum(sizes[0], sizes[-1])
-        touched = sum(sizes, 0)
+        if group.anchor and isinstance(group.anchor.op, ops.Gather):  # it may skip most of a table
+            sizes[0] = dims.minimum(sizes[0], bytes_of(group.anchor.output.type))
+        touched = dims.sum_of(sizes)
         self.kernels.append(KernelInfo(k.name, tuple(origins), k.multiply_adds, factors, touched))
         return tuple(arguments), len(self.kernels) - 1
 

@@ -7,23 +7,28 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.codegen.values import Value
 from nnkiln.compiler.emit.assembly import Assembly
+from nnkiln.compiler.emit.hosted import HostedWriter, write_player
 from nnkiln.compiler.emit.step_writer import StepWriter
+from nnkiln.compiler.emit.tape import Tapes
 from nnkiln.compiler.emit.writer import Writer
-from nnkiln.compiler.plan.steps import Branch, Check, Launch, Repeat, Step, Tiles
+from nnkiln.compiler.plan.steps import (
+    Branch,
+    Check,
+    Launch,
+    Repeat,
+    Step,
+    Tiles,
+    launches_in,
+)
 from nnkiln.compiler.plan.storage import Buffer
 from nnkiln.dims import Dim, Size
 from nnkiln.ir.types import Array
-from nnkiln.program.abi import FRAME_STATUS, FRAME_WORK, Host, Status
+from nnkiln.program.abi import FRAME_STATUS, FRAME_WORK, Status
 from nnkiln.program.signature import Port
 
 # What a loop counts for in a run's estimated cycles: enough to release Python's lock.
 LOOP_WORK = 10**6
-# Tiles that would leave over a quarter of the threads idle are taken in turn, and their kernels
-# shared instead. That cannot gain much after this many rounds, nor for kernels with less work.
-MANY_ROUNDS = 8
-LONG_KERNEL = 60_000
 
 
 def write_measure(
@@ -100,42 +105,9 @@ def write_run(assembly: Assembly, steps: Sequence[Step], late: Mapping[int, Buff
     def hand_over(w: StepWriter, index: int) -> None:
         w.tensors[index] = w.start(late[index]).address
 
-    writer = _HostedWriter(assembly)
+    writer = HostedWriter(assembly, Tapes(assembly, launches_in(steps)))
     writer.steps(steps[len(list(leading_checks(steps))) :])
     writer.each(list(late), hand_over)
     writer.f.give(writer.frame[FRAME_STATUS])
     assembly.module.define("run", writer.f)
-
-
-class _HostedWriter(StepWriter):
-    """Leaves threads, memory and time to the Host."""
-
-    def __init__(self, assembly: Assembly) -> None:
-        super().__init__(assembly)
-        self.host = self.f.record(self.f.parameters[5], Host)
-
-    def reserve(self, buffer: Buffer) -> Value:
-        size = self.size(buffer.bytes)
-        return self.f.call(self.host["reserve"], self.host.start, self.size(buffer.place), size)
-
-    def expired(self, step: Repeat, count: Value) -> Value:
-        return self.f.call(self.host["expired"], self.host.start, count).differs(0)
-
-    def call_kernel(self, step: Launch) -> None:
-        f = self.f
-        kernel = f.address_of(step.function)
-        tasks, work = self.size(step.tasks), self.size(step.work)
-        f.do(self.host["launch"], self.host.start, kernel, self.arguments, tasks, work, step.number)
-
-    def call_region(self, step: Tiles, kernel: str) -> None:
-        if not step.shared:
-            super().call_region(step, kernel)
-            return
-        f, count, threads = self.f, self.size(step.count), self.size(self.assembly.threads)
-        rest, launch, work = count % threads, self.host["launch"], self.size(step.work)
-        kernels = sum(isinstance(inner, Launch) for inner in step.body)
-        is_brief = (rest > 1) & (work < count * (kernels * LONG_KERNEL))
-        is_even = (rest * 4 >= threads * 3) | (count >= threads * MANY_ROUNDS)
-        together = (is_brief | is_even).select(count, count - rest)
-        f.do(launch, self.host.start, f.address_of(kernel), self.arguments, together, work, -1)
-        f.do(kernel, self.arguments, together, count, 0)
+    write_player(writer.tapes)

@@ -6,21 +6,26 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from nnkiln.codegen.module import Module
-from nnkiln.dims import Size
+from nnkiln.dims import Expr, Size
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Group, Value, uniform_value
+from nnkiln.ir.graph import Group, Value
+from nnkiln.ir.types import TensorType
 from nnkiln.kernels import prepare_kernel
-from nnkiln.kernels.kernel import Kernel, Surroundings
+from nnkiln.kernels.expression import number_in_code
+from nnkiln.kernels.kernel import Kernel
 
 
 class _Written(NamedTuple):
-    """`places` are those, among the group's values, of the arguments that emitting asked for."""
+    """`places` are those, among the group's values, of the arguments that emitting asked for.
+
+    Scratch memory and sizes stand for themselves.
+    """
 
     function: str
     name: str
     tasks: Size
     work: Size
-    places: tuple[int, ...]
+    places: tuple[int | TensorType | Expr, ...]
 
 
 class WrittenKernels:
@@ -33,23 +38,25 @@ class WrittenKernels:
         emit = prepare_kernel(k, group)
         values = list(dict.fromkeys(v for n in group.nodes for v in (*n.inputs, *n.outputs)))
         places = {value: place for place, value in enumerate(values)}
-        key = (k.choices, *_likeness(group, places, k.surroundings))
+        key = (k.choices, *_likeness(group, places, k))
         if (written := self._written.get(key)) is not None:
             k.name, k.tasks, k.work = written.name, written.tasks, written.work
-            k.arguments += [values[place] for place in written.places]
+            k.arguments += [values[p] if isinstance(p, int) else p for p in written.places]
             return written.function
         prepared = len(k.arguments)
         emit()
-        later = tuple(places[a] for a in k.arguments[prepared:] if isinstance(a, Value))
+        later = tuple(
+            places[a] if isinstance(a, Value) else a
+            for a in k.arguments[prepared:]
+            if isinstance(a, Value | TensorType | Expr)
+        )
         assert prepared + len(later) == len(k.arguments), "weights are packed while preparing"
         function = self._module.share(k.name, k)
         self._written[key] = _Written(function, k.name, k.tasks, k.work, later)
         return function
 
 
-def _likeness(
-    group: Group, places: dict[Value, int], surroundings: Surroundings
-) -> Iterator[Hashable]:
+def _likeness(group: Group, places: dict[Value, int], k: Kernel) -> Iterator[Hashable]:
     """All that a kernel may read of its group, but for the contents of constants.
 
     Numbers count by their text, which tells the two zeros apart.
@@ -60,8 +67,8 @@ def _likeness(
     inner = {value for node in group.nodes[:-1] for value in node.outputs}
     weights = group.anchor.inputs[1:2] if group.anchor else ()
     for value in places:
-        yield value.type, None if value in inner else surroundings.strides(value)
-        yield value.constant is None, repr(uniform_value(value))
+        yield value.type, None if value in inner else k.surroundings.strides(value)
+        yield value.constant is None, repr(number_in_code(value, k.target))
     for value in weights:
         if (panels := value.produced_by(ops.Packed)) is not None:
             yield panels[0], panels[1][0].type

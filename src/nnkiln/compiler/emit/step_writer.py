@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from nnkiln import dims
+from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.values import Index, Pointer, Value
+from nnkiln.codegen.values import Pointer, Value
 from nnkiln.compiler.emit.assembly import Assembly
-from nnkiln.compiler.emit.writer import STEPS_PER_FUNCTION, Writer
+from nnkiln.compiler.emit.writer import Writer
 from nnkiln.compiler.plan.steps import (
     Branch,
     Check,
@@ -24,8 +24,7 @@ from nnkiln.compiler.plan.steps import (
     StopIfFailed,
     Tiles,
 )
-from nnkiln.compiler.plan.storage import Buffer, View
-from nnkiln.dims import Dim, Expr, Size
+from nnkiln.compiler.plan.storage import Buffer, View, block_start, scratch_start
 from nnkiln.ir.types import i64, u8
 from nnkiln.program.abi import FRAME_DIMS, FRAME_STATUS, Status
 
@@ -44,32 +43,16 @@ class StepWriter(Writer, ABC):
         self.bases = dict(zip(("weights", "state", "workspace"), f.parameters[1:4], strict=True))
         self.arguments = f.local(0)
         self.room = 0
-        self._sizes: dict[Size, Value] = {}
 
     def another(self) -> Self:
         return type(self)(self.assembly)
-
-    def size(self, size: Size) -> Value:
-        """Each size and atom is computed once, until a dimension changes or a block ends."""
-        if not isinstance(size, Expr):
-            return super().size(size)
-        if size not in self._sizes:
-            if dims.as_atom(size) or len(size.terms) > STEPS_PER_FUNCTION:
-                self._sizes[size] = super().size(size)
-            else:
-                self._sizes[size] = self.f.value(sum(map(self._term, size.terms)), i64)
-        return self._sizes[size]
-
-    def _term(self, term: tuple[dims.Monomial, int]) -> Index:
-        atoms, factor = term
-        return math.prod(self.size(dims.size_of(atom)) for atom in atoms) * factor
 
     @abstractmethod
     def call_kernel(self, step: Launch) -> None:
         """Does all of the step's tasks, once `arguments` is filled in."""
 
     @abstractmethod
-    def reserve(self, buffer: Buffer) -> Value:
+    def reserve(self, step: Reserve) -> Value:
         """Grows a block. Gives its address, or 0."""
 
     @abstractmethod
@@ -81,28 +64,18 @@ class StepWriter(Writer, ABC):
         if buffer.kind == "tensor":
             return f.pointer(self.tensors[self.size(buffer.place)], u8)
         if buffer.kind == "block":
-            return f.pointer(self.frame[self._block_slot(buffer)], u8)
+            return f.pointer(self.frame[self.assembly.slot(block_start(buffer))], u8)
         place = self.assembly.weights_offset(buffer) if buffer.kind == "weights" else buffer.place
-        base = (
-            self.frame[self._scratch_slot(buffer.depth)]
-            if buffer.depth
-            else self.bases[buffer.kind]
-        )
+        scratch = buffer.depth and self.assembly.slot(scratch_start(buffer.depth))
+        base = self.frame[scratch] if scratch else self.bases[buffer.kind]
         return f.pointer(base.cast(f.word), u8) + self.size(place)
-
-    def _scratch_slot(self, depth: int) -> int:
-        return self.assembly.slot(Dim(f"?scratch{depth}"))
-
-    def _block_slot(self, buffer: Buffer) -> int:
-        """A block's address is kept in the frame, beside the dimensions."""
-        return self.assembly.slot(Dim(f"?block{buffer.place}"))
 
     def first(self, view: View) -> Pointer:
         return self.start(view.buffer).as_type(view.dtype) + self.size(view.offset)
 
     def steps(self, steps: Sequence[Step]) -> None:
         self.each(steps, type(self)._step)
-        self._sizes.clear()
+        self.forget_sizes()
 
     def scalar(self, view: View) -> Value:
         """What the steps so far have left in a tensor of one element."""
@@ -126,24 +99,24 @@ class StepWriter(Writer, ABC):
                 value = self.scalar(source)
                 self.give_if((value < dim.min) | (value > dim.max), code)
                 self.frame[slot(dim)] = value
-                self._sizes.clear()
+                self.forget_sizes([dim])
             case SetDims(values):
                 for dim, value in [(dim, self.size(size)) for dim, size in values.items()]:
                     self.give_if(value > dim.max, Status.NO_MEMORY)
                     self.frame[slot(dim)] = value
-                self._sizes.clear()
-            case Reserve(buffer):
-                self.give_if(self.overflows(buffer.bytes), Status.NO_MEMORY)
-                address = self.reserve(buffer)
+                self.forget_sizes(values)
+            case Reserve(buffer, size):
+                self.give_if(self.overflows(size), Status.NO_MEMORY)
+                address = self.reserve(step)
                 self.give_if(address.equals(0), Status.NO_MEMORY)
-                self.frame[self._block_slot(buffer)] = address
+                self.frame[slot(block_start(buffer))] = address
             case Branch(condition, if_true, if_false):
                 taken = self.scalar(condition)
                 for flag, arm in ((taken, if_true), (~taken, if_false)):
                     with f.when(flag):
                         self.steps(arm)
             case Repeat(counter, until, body):
-                self._sizes.clear()
+                self.forget_sizes()
                 with f.forever() as leave_if:
                     count = self.frame[slot(counter)]
                     if isinstance(until, View):
@@ -169,33 +142,19 @@ class StepWriter(Writer, ABC):
         self.f.do(kernel, self.arguments, 0, self.size(step.count).cast(self.f.word), 0)
 
     def _region_kernel(self, step: Tiles) -> str:
-        """Runs a range of tiles on a copy of the frame. It stops at the first that fails."""
         module, body = self.assembly.module, self.another()
         body.steps(step.body)
         body.f.give(body.frame[FRAME_STATUS].cast(body.f.word))
-        number, scratch = (
-            self.assembly.slot(step.number),
-            self._scratch_slot(step.scratch.depth + 1),
-        )
-        words = FRAME_DIMS + len(self.assembly.slots)
-
-        f = Function(module.isa, [self.f.word] * 4)
-        given, (_, begin, end, thread) = f.pointer(f.parameters[0]), f.parameters
-        outer, frame = f.pointer(given[4], i64), f.local(words, i64)
-        with f.loop(words) as word:
-            frame[word] = outer[word]
-        frame[scratch] = (given[6] + thread * given[7]).cast(i64)
-        with f.loop(end, start=begin) as tile:
-            frame[number] = tile
-            arguments = [frame if index == 4 else given[index] for index in range(6)]
-            status = f.call(module.share("tile", body.f), *arguments)
-            with f.when(status.differs(0)):
-                outer[FRAME_STATUS] = status
-                f.give()
+        tile = module.share("tile", body.f)
+        f = region_kernel(self.assembly, step, lambda f, _, words: f.call(tile, *words))
         return module.share("region", f)
 
     def argument_words(self, step: Launch) -> list[Value]:
-        return [pointer.address for pointer in (self.frame, *map(self.first, step.arguments))]
+        given = (
+            self.first(x).address if isinstance(x, View) else self.size(x).cast(self.f.word)
+            for x in step.arguments
+        )
+        return [self.frame.address, *given]
 
     def _launch(self, step: Launch) -> None:
         self._fill_arguments(self.argument_words(step))
@@ -207,3 +166,28 @@ class StepWriter(Writer, ABC):
             self.arguments = self.f.local(self.room)
         for index, word in enumerate(words):
             self.arguments[index] = word
+
+
+def region_kernel(
+    assembly: Assembly, step: Tiles, run_tile: Callable[[Function, Pointer, list[Value]], Value]
+) -> Function:
+    """Runs a range of tiles on a copy of the frame. It stops at the first that fails.
+
+    `run_tile` takes the kernel's arguments and those of a `StepWriter`, and gives a status.
+    """
+    number = assembly.slot(step.number)
+    scratch = assembly.slot(scratch_start(step.scratch.depth + 1))
+    words, isa = FRAME_DIMS + len(assembly.slots), assembly.module.isa
+    f = Function(isa, [word_type(isa)] * 4)
+    given, (_, begin, end, thread) = f.pointer(f.parameters[0]), f.parameters
+    outer, frame = f.pointer(given[4], i64), f.local(words, i64)
+    with f.loop(words) as word:
+        frame[word] = outer[word]
+    frame[scratch] = (given[6] + thread * given[7]).cast(i64)
+    with f.loop(end, start=begin) as tile:
+        frame[number] = tile
+        status = run_tile(f, given, [frame.address if i == 4 else given[i] for i in range(6)])
+        with f.when(status.differs(0)):
+            outer[FRAME_STATUS] = status
+            f.give()
+    return f

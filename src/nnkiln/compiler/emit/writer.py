@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 from nnkiln import dims
 from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.values import Index, Value
+from nnkiln.codegen.values import Index, Value, greater, lesser
 from nnkiln.compiler.emit.assembly import Assembly
-from nnkiln.dims import Expr, Size
-from nnkiln.ir.types import DType, f64, i64
-from nnkiln.kernels.kernel import size_in_frame
+from nnkiln.dims import Atom, Dim, Expr, Size
+from nnkiln.ir.types import DType, f64, i64, u64
 
 # Sizes beyond this could overflow, and are far past any memory.
 MAX_BYTES = 2.0**56
@@ -30,6 +30,13 @@ def _pieces(items: Sequence[Item]) -> list[Sequence[Item]]:
     return [items[start : start + length] for start in range(0, len(items), length)]
 
 
+def floor_quotient(a: Value, b: Value) -> Value:
+    """As `dims` divides."""
+    divisor = b.equals(0).select(1, b)
+    above = (a % divisor).differs(0) & (((a % divisor) ^ divisor) < 0)
+    return b.equals(0).select(0, a // divisor - above.cast(i64))
+
+
 class Writer:
     """A function with access to the frame."""
 
@@ -43,6 +50,7 @@ class Writer:
         self.frame = self.f.pointer(self.f.parameters[frame], i64)
         self._signature = (parameters, frame)
         self._items = 0
+        self._sizes: dict[Expr, Value] = {}
 
     def another(self) -> Self:
         """A new function that takes the same arguments."""
@@ -63,9 +71,39 @@ class Writer:
             self.give_if(status.differs(0), status)
 
     def size(self, size: Size) -> Value:
-        if parts := self._parts(size, Writer.size, i64):
-            return sum(parts[1:], parts[0])
-        return self.f.value(size_in_frame(size, self.frame, self.assembly), i64)
+        """Each size and atom is computed once, until `forget_sizes`."""
+        if not isinstance(size, Expr):
+            return self.f.value(size, i64)
+        if size not in self._sizes:
+            if (atom := dims.as_atom(size)) is not None:
+                self._sizes[size] = self._atom(atom)
+            else:
+                terms = self._parts(size, Writer.size, i64) or map(self._term, size.terms)
+                self._sizes[size] = self.f.value(sum(terms), i64)
+        return self._sizes[size]
+
+    def forget_sizes(self, changed: Iterable[Dim] | None = None) -> None:
+        """Call it where dimensions change, and for all of them where a block ends."""
+        names = set(changed or ())
+        kept = (size for size in self._sizes if changed is not None and names.isdisjoint(size.dims))
+        self._sizes = {size: self._sizes[size] for size in kept}
+
+    def _term(self, term: tuple[dims.Monomial, int]) -> Index:
+        atoms, factor = term
+        return math.prod(self.size(dims.size_of(atom)) for atom in atoms) * factor
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Dim):
+            return self.frame[self.assembly.slot(atom)]
+        a, b = self.size(atom.left), self.size(atom.right)
+        if atom.function != "floordiv":
+            result: Value = dims.call(atom.function, a, b, {"min": lesser, "max": greater})
+            return result
+        if isinstance(atom.right, int) and atom.right & (atom.right - 1) == 0:
+            return a >> (atom.right.bit_length() - 1)
+        if dims.at_most(0, atom.left) and dims.at_most(0, atom.right):
+            return b.equals(0).select(0, (a.cast(u64) // b.at_least(1).cast(u64)).cast(i64))
+        return floor_quotient(a, b)
 
     def _parts(
         self, size: Size, compute: Callable[[Writer, Size], Value], dtype: DType

@@ -9,8 +9,7 @@ from nnkiln.codegen.opencl import PRELUDE
 from nnkiln.compiler.emit.assembly import Assembly
 from nnkiln.compiler.emit.functions import LOOP_WORK
 from nnkiln.compiler.plan.steps import Launch
-from nnkiln.compiler.plan.storage import View
-from nnkiln.dims import Dim
+from nnkiln.compiler.plan.storage import NewView, View
 from nnkiln.errors import Unsupported
 from nnkiln.ir.graph import Group, Value
 from nnkiln.kernels.opencl import write_device_kernel
@@ -24,7 +23,6 @@ class DeviceLaunch(Launch):
 
     entry: int
     group_size: int
-    parameters: tuple[Dim | View, ...]
 
 
 class DeviceAssembly(Assembly):
@@ -38,7 +36,7 @@ class DeviceAssembly(Assembly):
         self._definitions = [PRELUDE]
         self._entries: dict[str, int] = {}
 
-    def launch(self, group: Group, views: Mapping[Value, View]) -> Launch:
+    def launch(self, group: Group, views: Mapping[Value, View], scratch: NewView) -> Launch:
         self._views = views
         k = DeviceKernel(self.target, self)
         try:
@@ -47,16 +45,15 @@ class DeviceAssembly(Assembly):
             origins = [origin for node in group.nodes for origin in node.origins]
             self.refusals[": ".join([*origins[:1], str(error)])] = None
             return Launch("", (), 0, 0, 0)
-        arguments, number = self._enlist(k, group)
+        arguments, number = self._enlist(k, group, scratch)
         self.kernels_may_fail |= k.may_fail
         entry = self._entries.setdefault(k.code.text("_", k.group_size), len(self._entries))
         if entry == len(self.entry_points):
             self.entry_points.append(f"{k.name}_{entry}")
             self._definitions.append(k.code.text(self.entry_points[entry], k.group_size))
-        given = tuple(arguments[p] if isinstance(p, int) else p for p in k.parameters_given)
         # A run waits for the device, so it counts as long however little there is to do.
         name, work = self.entry_points[entry], LOOP_WORK
-        return DeviceLaunch(name, arguments, k.tasks, work, number, entry, k.group_size, given)
+        return DeviceLaunch(name, arguments, k.tasks, work, number, entry, k.group_size)
 
     def source(self) -> str:
         return "\n".join(self._definitions)

@@ -17,9 +17,9 @@ from nnkiln.compiler.emit.writer import Writer
 from nnkiln.compiler.opencl import driver
 from nnkiln.compiler.opencl.assembly import DeviceAssembly, DeviceLaunch
 from nnkiln.compiler.pipeline import Plan
-from nnkiln.compiler.plan.steps import Launch, Repeat
-from nnkiln.compiler.plan.storage import Buffer, View, bytes_of
-from nnkiln.dims import Dim, Size
+from nnkiln.compiler.plan.steps import Launch, Repeat, Reserve
+from nnkiln.compiler.plan.storage import View, bytes_of
+from nnkiln.dims import Size
 from nnkiln.native.execution import ITERATIONS_PER_CLOCK
 from nnkiln.native.library import attempt
 from nnkiln.program.abi import ALIGNMENT, BLOCK_WORDS, FRAME_STATUS, Status, Workspace
@@ -38,19 +38,16 @@ class _DeviceWriter(StepWriter):
         self.device = self.f.record(self.f.parameters[5], DeviceRecord)
 
     def argument_words(self, step: Launch) -> list[Value]:
-        assert isinstance(step, DeviceLaunch)
-        slot = self.assembly.slot
-        given = step.parameters
-        return [self.frame[slot(p)] if isinstance(p, Dim) else self.first(p).address for p in given]
+        return super().argument_words(step)[1:]  # a device has no frame
 
     def call_kernel(self, step: Launch) -> None:
         assert isinstance(step, DeviceLaunch)
-        parameters = (self.arguments, len(step.parameters))
+        parameters = (self.arguments, len(step.arguments))
         grid = (self.size(step.tasks), step.group_size)
         self.f.call("device_launch", self.device.start, step.entry, *parameters, *grid, step.number)
 
-    def reserve(self, buffer: Buffer) -> Value:
-        number, size = self.size(buffer.place), self.size(buffer.bytes)
+    def reserve(self, step: Reserve) -> Value:
+        number, size = self.size(step.buffer.place), self.size(step.bytes)
         return self.f.call("device_reserve", self.device.start, number, size)
 
     def expired(self, step: Repeat, count: Value) -> Value:

@@ -74,7 +74,7 @@ class Timeline:
             buffers: list[Buffer] = []
             match step:
                 case Launch():
-                    buffers = [view.buffer for view in step.arguments]
+                    buffers = [view.buffer for view in step.views]
                     self.launches |= {self.now + 1: step} if step.in_place else {}
                 case ReadDim():
                     buffers = [step.source.buffer]
@@ -150,7 +150,7 @@ def overwrite(launches: Mapping[int, Launch], lives: dict[Buffer, _Life]) -> dic
     """The results that take the place of an operand that ends there, whose life they prolong."""
     heirs: dict[Buffer, Buffer] = {}
     for now, step in launches.items():
-        *operands, result = step.arguments
+        *operands, result = step.views
         own = lives.get(result.buffer)
         if own is None or own.first != now or result.buffer.kind != "workspace":
             continue

@@ -7,7 +7,7 @@ only if that could not be arranged.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +26,8 @@ from nnkiln.ir.types import TensorType, boolean, i64
 from nnkiln.passes.fuse import fuse
 from nnkiln.program.abi import ALIGNMENT
 
+MAX_START_TERMS = 6
+
 
 class StepPlanner:
     """Schedules one graph. `planned` are the dimensions known before a run; `known` those now.
@@ -41,8 +43,10 @@ class StepPlanner:
         self.known = set(known)
         self.steps: list[Step] = []
         self.views: dict[Value, View] = {}
+        self._joined: dict[Node, list[tuple[Value, View]]] = {}
         self._homes: dict[Value, View] = {}
         self._reserved: set[Buffer] = set()
+        self._grown: dict[Buffer, Size] = {}  # the bytes of blocks that this graph appends to
         # Conditions with their places in the graph's list, under a dimension that they wait for.
         self._waiting: dict[Dim, list[tuple[int, Condition]]] = {}
         self._origins: tuple[str, ...] = ()
@@ -62,10 +66,10 @@ class StepPlanner:
         """Appends the graph's steps. Returns where its results lie: in `homes` if that was free."""
         self.views.update(zip(graph.inputs, inputs, strict=True))
         for value, home in zip(graph.outputs, homes, strict=True):
-            if home is not None and home.buffer.kind != "block" and home.type == value.type:
+            if home is not None and home.type == value.type:
                 self._homes.setdefault(value, home)
-        self._choose_homes(graph)
         self._check(enumerate(graph.conditions))
+        self._choose_homes(graph)
         for group in fuse(graph, narrow=self.assembly.target.policy.stays_narrow):
             self._origins = group.last.origins
             self._group(group)
@@ -116,9 +120,35 @@ class StepPlanner:
             elif isinstance(node.op, ops.Pad | ops.Concat):
                 whole = self._homes.setdefault(node.output, self.new_view(node.output.type))
                 if whole.buffer.kind != "block":
-                    for value, part in _parts(node, whole):
+                    for value, part in self._parts(node, whole):
                         if self.known.issuperset(dims.dims_in([part.offset, *part.shape])):
                             self._homes.setdefault(value, part)
+
+    def _parts(self, node: Node, whole: View) -> list[tuple[Value, View]]:
+        """Where the inputs of a Pad or a Concat lie in its result."""
+        if isinstance(node.op, ops.Pad):
+            return [(node.inputs[0], whole.part(node.op.before, node.inputs[0].shape))]
+        if node not in self._joined:
+            assert isinstance(node.op, ops.Concat)
+            axis, parts = node.op.axis, []
+            whole = replace(whole, strides=tuple(map(self._short, whole.strides)))
+            starts: list[Size] = [0] * len(whole.shape)
+            for value in node.inputs:
+                parts.append((value, whole.part(tuple(starts), value.shape)))
+                starts[axis] = self._short(starts[axis] + value.shape[axis])
+            self._joined[node] = parts
+        return self._joined[node]
+
+    def _short(self, size: Size) -> Size:
+        """A long sum gets a name, or every part of a Concat would spell out those before it."""
+        is_long = isinstance(size, dims.Expr) and len(size.terms) > MAX_START_TERMS
+        if not is_long or self.depth or not self.known.issuperset(dims.dims_in([size])):
+            return size
+        factor, rest = dims.split_factor(size)
+        self.assembly.slot(dim := Dim(f"?sum{len(self.assembly.slots)}"))
+        self.steps.append(SetDims({dim: rest}))
+        self.known.add(dim)
+        return dims.size_of(dim) * factor
 
     def _home_before(self, node: Node) -> View | None:
         """Where the input of a reshape or a transposition should lie, so that nothing is copied."""
@@ -149,7 +179,7 @@ class StepPlanner:
     def _reserve(self, view: View) -> None:
         if view.buffer.kind == "block" and view.buffer not in self._reserved:
             self._reserved.add(view.buffer)
-            self.steps.append(Reserve(view.buffer))
+            self.steps.append(Reserve(view.buffer, self._grown.get(view.buffer, view.buffer.bytes)))
 
     def _place(self, value: Value) -> View:
         view = self.views[value] = self._homes.get(value) or self.new_view(value.type)
@@ -161,7 +191,11 @@ class StepPlanner:
     def _launch(self, group: Group) -> None:
         self._place(group.last.output)
         if group.last.output.type.size != 0:
-            self.steps.append(self.assembly.launch(group, self.views))
+            self.steps.append(self.assembly.launch(group, self.views, self._scratch))
+
+    def _scratch(self, type: TensorType) -> View:
+        self._reserve(view := self.new_view(type))
+        return view
 
     def _group(self, group: Group) -> None:
         node = group.last
@@ -179,7 +213,7 @@ class StepPlanner:
                 whole = self._place(node.output)
                 if isinstance(op, ops.Pad):
                     self._compute(ops.Border(op.before, node.inputs[0].shape, op.fill), whole)
-                for value, part in _parts(node, whole):
+                for value, part in self._parts(node, whole):
                     self.copy(self.views[value], part)
             case ops.Scatter():
                 self.copy(sources[0], self._homes.setdefault(node.output, self._place(node.output)))
@@ -230,7 +264,7 @@ class StepPlanner:
         kernels[first_kernel:] = map(tiles.over_all_tiles, kernels[first_kernel:])
         steps = tiles.steps(body.steps, self._new_buffer)
         if steps[-1].scratch.kind == "block":
-            self.steps.append(Reserve(steps[-1].scratch))
+            self.steps.append(Reserve(steps[-1].scratch, steps[-1].scratch.bytes))
         self.steps += steps
 
     def _deliver(
@@ -282,7 +316,7 @@ class StepPlanner:
         iteration = self.new_view(TensorType(i64, ()))
         if op.body.inputs[0] in (*op.body.consumers, *op.body.outputs):
             body._compute(ops.Sizes((count,), (), i64), iteration)
-        following = [body.new_view(value.type) for value in op.body.outputs[1 : 1 + op.carried]]
+        following = list(map(body._following, op.body.inputs[1:], op.body.outputs[1:], carried))
         homes = [*following, *(stack.row(count) for stack in stacks)]
         flag, *results = body.graph(op.body, [iteration, *carried, *captured], [None, *homes])
         if not op.counted:
@@ -292,6 +326,17 @@ class StepPlanner:
         body._carry(following, carried, op.varying)
         self.steps.append(Repeat(counter, op.trips if op.counted else goes_on, body.steps))
         return [*carried, *stacks]
+
+    def _following(self, current: Value, following: Value, view: View) -> View:
+        """Where a carried value's successor goes. One that only appends to it lies over it."""
+        found = following.produced_by(ops.Concat)
+        appends = (
+            found and found[1][0] is current and dims.product(view.shape[: found[0].axis]) == 1
+        )
+        if not appends or view.buffer.kind != "block":
+            return self.new_view(following.type)
+        self._grown[view.buffer] = bytes_of(following.type)
+        return View.dense(view.buffer, following.type)
 
     def _stack(self, result: Value, op: ops.Loop, count: Size) -> View:
         """Room for a slice from each iteration, which grows if their number is not known."""
@@ -311,15 +356,3 @@ class StepPlanner:
 def _keeps_long_rows(x: Value, perm: tuple[int, ...]) -> bool:
     """Whether a kernel can write the transposed tensor as fast as it would `x`."""
     return perm[-1] == x.rank - 1 and dims.at_most(ALIGNMENT, x.shape[-1] * x.dtype.itemsize)
-
-
-def _parts(node: Node, whole: View) -> Iterator[tuple[Value, View]]:
-    """Where the inputs of a Pad or a Concat lie in its result."""
-    if isinstance(node.op, ops.Pad):
-        yield node.inputs[0], whole.part(node.op.before, node.inputs[0].shape)
-        return
-    assert isinstance(node.op, ops.Concat)
-    starts: list[Size] = [0] * len(whole.shape)
-    for value in node.inputs:
-        yield value, whole.part(tuple(starts), value.shape)
-        starts[node.op.axis] += value.shape[node.op.axis]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -13,15 +14,19 @@ from nnkiln.dims import Dim, Size
 class Launch:
     """Runs a kernel. `number` is its index in the program's list of kernels.
 
-    With `in_place`, the result (the last argument) may lie over one that is laid out alike.
+    With `in_place`, the result (the last view) may lie over one that is laid out alike.
     """
 
     function: str
-    arguments: tuple[View, ...]
+    arguments: tuple[View | Size, ...]
     tasks: Size
     work: Size
     number: int
     in_place: bool = field(default=False, kw_only=True)
+
+    @property
+    def views(self) -> list[View]:
+        return [given for given in self.arguments if isinstance(given, View)]
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,10 @@ class SetDims:
 
 @dataclass(frozen=True)
 class Reserve:
-    """Grows a block to its size at this point of the run, keeping its content."""
+    """Grows a block to so many bytes, keeping its content."""
 
     buffer: Buffer
+    bytes: Size
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,21 @@ class Tiles:
     work: Size
     shared: bool
 
+    @property
+    def kernels(self) -> int:
+        return sum(isinstance(step, Launch) for step in self.body)
+
 
 Step: TypeAlias = (
     Launch | Check | StopIfFailed | ReadDim | SetDims | Reserve | Branch | Repeat | Tiles
 )
+
+
+def launches_in(steps: Iterable[Step]) -> Iterator[Launch]:
+    for step in steps:
+        if isinstance(step, Launch):
+            yield step
+        elif isinstance(step, Branch):
+            yield from launches_in([*step.if_true, *step.if_false])
+        elif isinstance(step, Repeat | Tiles):
+            yield from launches_in(step.body)

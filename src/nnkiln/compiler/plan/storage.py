@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from nnkiln import dims
-from nnkiln.dims import Shape, Size
+from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.layout import dense_strides, reshaped_strides
 from nnkiln.ir.types import Array, DType, TensorType
+
+MAX_COMPARED_TERMS = 8
 
 
 @dataclass(eq=False)
@@ -49,7 +52,9 @@ class View:
     @property
     def bytes_touched(self) -> Size:
         """Windows overlap and broadcasts repeat, but no view reaches more than its buffer."""
-        return dims.minimum(bytes_of(self.type), self.buffer.bytes)
+        own, most = bytes_of(self.type), self.buffer.bytes
+        is_brief = not isinstance(most, dims.Expr) or len(most.terms) <= MAX_COMPARED_TERMS
+        return dims.minimum(own, most) if is_brief else own
 
     def part(self, starts: Shape, shape: Shape) -> View:
         skipped = (start * stride for start, stride in zip(starts, self.strides, strict=True))
@@ -98,5 +103,18 @@ class View:
         return None if strides is None else replace(view, shape=shape, strides=strides)
 
 
+def block_start(buffer: Buffer) -> Dim:
+    """A block's address is kept in the frame, beside the dimensions."""
+    return Dim(f"?block{buffer.place}")
+
+
+def scratch_start(depth: int) -> Dim:
+    """So is that of a region's scratch memory."""
+    return Dim(f"?scratch{depth}")
+
+
 def bytes_of(type: TensorType) -> Size:
     return type.size * type.dtype.itemsize
+
+
+NewView: TypeAlias = Callable[[TensorType], View]

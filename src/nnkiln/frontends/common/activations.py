@@ -65,8 +65,9 @@ def softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
 
 def log_softmax(x: Value, axes: Sequence[int] = (-1,)) -> Value:
     """The greatest element's 1 stays out of the sum, so a probability near 1 keeps its digits."""
-    shifted = x - build.reduce("max", x, axes, keep=True)
-    below = shifted < 0
-    rest = build.reduce("add", build.where(below, build.apply("exp", shifted), 0), axes, keep=True)
-    peaks = build.reduce("add", build.cast(~below, x.dtype), axes, keep=True)
-    return shifted - build.apply("log1p", rest + (peaks - 1))
+    # Each pass spells the difference its own way, so that it is fused and never stored.
+    peak = build.reduce("max", x, axes, keep=True)
+    below = build.where(x < peak, build.apply("exp", x - peak), 0)
+    rest = build.reduce("add", below, axes, keep=True)
+    peaks = build.reduce("add", build.cast(x >= peak, x.dtype), axes, keep=True)
+    return (-peak + x) - build.apply("log1p", rest + (peaks - 1))

@@ -9,7 +9,7 @@ from nnkiln import dims
 from nnkiln.dims import Shape, Size
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
-from nnkiln.ir.op import Message, require
+from nnkiln.ir.op import require
 from nnkiln.ir.ops.reductions import Combine
 from nnkiln.ir.types import i64
 
@@ -90,9 +90,10 @@ def scatter_nd(
 
 def top_k(x: Value, k: Size, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
     """The values and their int64 positions, best first; among equals, the earliest first."""
-    extent = x.shape[build.normalise_axis(axis, x.rank)]
-    build.require_at_most(k, extent, Message("cannot take the top {} of {} elements", k, extent))
-    order = build.slice_axis(build.arg_sort(x, axis, descending=largest), axis, 0, k)
+    if k == 1 and (largest or x.dtype.kind != "f"):  # a search takes NaN for the least, too
+        order = build.expand_dims(build.arg_reduce("max" if largest else "min", x, axis), axis)
+    else:
+        order = build.arg_sort(x, axis, descending=largest, count=k)
     return take_along(x, order, axis), order
 
 

@@ -56,8 +56,12 @@ def pad_from_content(x: Value, before: Sequence[Size], after: Sequence[Size], mo
         x = build.slice_axis(x, axis, skipped, size)
         first, last = dims.maximum(first, 0), dims.maximum(last, 0)
         if (first, last) != (0, 0):
-            positions = build.iota(first + size + last) - first
-            x = build.gather(x, _source(positions, size, mode), axis)
+            head, tail = (
+                [build.gather(x, _source(build.iota(count) + start, size, mode), axis)]
+                * (count != 0)
+                for start, count in ((-first, first), (size, last))
+            )
+            x = build.concat([*head, x, *tail], axis)
     return x
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nnkiln import dims
 from nnkiln.dims import Shape
 from nnkiln.frontends.common.padding import pad_space
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import DType
+
+_LEAST_SEPARATED_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,33 @@ class Window:
 
 def pool(combine: Combine, x: Value, window: Window) -> Value:
     """Padding never affects the result."""
-    patches = window.slide(x, identity_of(combine, x.dtype))
-    return build.reduce(combine, patches, range(x.rank - 1, patches.rank - 1))
+    for part in _one_axis_at_a_time(window, x.shape[1:-1]):
+        patches = part.slide(x, identity_of(combine, x.dtype))
+        x = build.reduce(combine, patches, range(x.rank - 1, patches.rank - 1))
+    return x
+
+
+def _one_axis_at_a_time(window: Window, space: Shape) -> list[Window]:
+    """Large windows that overlap then take the sum of their sides, and not the product."""
+    padded = map(sum, zip(window.before, space, window.after, strict=True))
+    roams = not any(dims.at_most(n, taps + 1) for n, taps in zip(padded, window.taps, strict=True))
+    is_large = all(dims.at_most(_LEAST_SEPARATED_SIDE, taps) for taps in window.taps)
+    if not roams or not is_large or set(window.strides) != {1}:
+        return [window]
+
+    def only(axis: int, sizes: Shape, others: int) -> Shape:
+        return tuple(size if i == axis else others for i, size in enumerate(sizes))
+
+    return [
+        replace(
+            window,
+            taps=only(axis, window.taps, 1),
+            before=only(axis, window.before, 0),
+            after=only(axis, window.after, 0),
+            positions=window.positions[: axis + 1],
+        )
+        for axis in range(len(space))
+    ]
 
 
 def taps_within(window: Window, positions: Shape, low: Shape, high: Shape, dtype: DType) -> Value:

@@ -16,9 +16,6 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import i64
 
-# Up to this many taps are separate terms, which fuse into one pass over the result.
-_MAX_UNROLLED_TAPS = 4
-
 
 @dataclass(frozen=True)
 class Filter:
@@ -94,18 +91,5 @@ def interpolate(
         weights = build.where((taps >= 0) & (taps < x.shape[axis]), weights, 0)
     if exclude_outside or stretch is not None:
         weights = weights / build.reduce("add", weights, [0])
-    trailing = [1] * (x.rank - axis - 1)
-    weights = build.reshape(build.cast(weights, x.dtype), (*weights.shape, *trailing))
-    return _weighted_sum(x, axis, build.cast(taps, i64), weights)
-
-
-def _weighted_sum(x: Value, axis: int, taps: Value, weights: Value) -> Value:
-    count = taps.shape[0]
-    if not isinstance(count, int) or not 0 < count <= _MAX_UNROLLED_TAPS:
-        return build.reduce("add", build.gather(x, taps, axis) * weights, [axis])
-
-    def row(table: Value, index: int) -> Value:
-        return build.squeeze(build.slice_axis(table, 0, index, 1), 0)
-
-    first, *rest = (build.gather(x, row(taps, i), axis) * row(weights, i) for i in range(count))
-    return sum(rest, first)
+    inside = build.apply("min", build.clamp(build.cast(taps, i64), 0), x.shape[axis] - 1)
+    return build.blend(x, inside, build.cast(weights, x.dtype), axis)

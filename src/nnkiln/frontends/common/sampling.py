@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln import dims
-from nnkiln.dims import Size
 from nnkiln.frontends.common.indexing import flat_index
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
@@ -20,21 +19,20 @@ CUBIC_SLOPE = -0.75
 
 @dataclass(frozen=True)
 class Taps:
-    """Along one axis of space, [..., taps]: whole-numbered positions, and the weight of each."""
+    """Along one axis of space, [taps, ...]: whole-numbered positions, and the weight of each."""
 
     positions: Value
     weights: Value
 
 
 def nearest(x: Value) -> Taps:
-    positions = build.expand_dims(build.apply("round_even", x), -1)
+    positions = build.expand_dims(build.apply("round_even", x), 0)
     return Taps(positions, build.full((1,) * positions.rank, 1, x.dtype))
 
 
 def _around(x: Value, offsets: Sequence[int]) -> tuple[Value, Value]:
     """The neighbours of `x`, and their distances from it."""
-    x = build.expand_dims(x, -1)
-    positions = build.apply("floor", x) + np.array(offsets)
+    positions = build.apply("floor", x) + np.reshape(offsets, (-1, *[1] * x.rank))
     return positions, build.apply("abs", x - positions)
 
 
@@ -50,29 +48,36 @@ def cubic(x: Value) -> Taps:
     return Taps(positions, build.where(d <= 1, near, far))
 
 
-def weighted_taps(images: Value, chosen: Value, taps: Sequence[Taps]) -> Value:
-    """[..., *taps, channels]: each tap's pixel times its weight, or zero if it is off the image.
+def corners(images: Value, chosen: Value, taps: Sequence[Taps]) -> tuple[Value, Value]:
+    """[taps, ...]: each tap's place among all the pixels, or −1 if off its image; and its weight.
 
     `images` is [count, *space, channels], and `chosen` says which one each point reads.
     """
-    rank, space = len(taps), images.shape[1:-1]
+    rank = max(chosen.rank, *(along.positions.rank - 1 for along in taps))
 
     def on_own_axis(x: Value, axis: int) -> Value:
-        shape: list[Size] = [x.shape[-1] if i == axis else 1 for i in range(rank)]
-        return build.reshape(x, (*x.shape[:-1], *shape))
+        own = [x.shape[0] if i == axis else 1 for i in range(len(taps))]
+        return build.reshape(x, (*own, *[1] * (rank + 1 - x.rank), *x.shape[1:]))
 
-    coordinates = [build.reshape(chosen, (*chosen.shape, *[1] * rank))]
-    weights, inside = build.constant(1, images.dtype), build.constant(True)
-    for axis, (along, size) in enumerate(zip(taps, space, strict=True)):
+    coordinates, weights, inside = [chosen], build.constant(1, images.dtype), build.constant(True)
+    for axis, (along, size) in enumerate(zip(taps, images.shape[1:-1], strict=True)):
         positions = on_own_axis(along.positions, axis)
         coordinates.append(build.cast(positions, i64))
         weights = weights * on_own_axis(along.weights, axis)
         inside = inside & (positions >= 0) & (positions < size)
-    rows = build.reshape(images, (dims.product(images.shape[:-1]), images.shape[-1]))
-    pixels = build.gather(rows, flat_index(coordinates, images.shape[:-1]))
-    return build.where(build.expand_dims(inside, -1), pixels * build.expand_dims(weights, -1), 0)
+    places = build.where(inside, flat_index(coordinates, images.shape[:-1]), -1)
+    shape = (dims.product(places.shape[: len(taps)]), *places.shape[len(taps) :])
+    weights = build.broadcast_to(weights, places.shape)
+    return build.reshape(places, shape), build.reshape(weights, shape)
 
 
-def interpolate(images: Value, chosen: Value, taps: Sequence[Taps]) -> Value:
-    """[..., channels]: the sum of `weighted_taps`."""
-    return build.reduce("add", weighted_taps(images, chosen, taps), range(-1 - len(taps), -1))
+def pixels_of(images: Value) -> Value:
+    return build.reshape(images, (dims.product(images.shape[:-1]), images.shape[-1]))
+
+
+def interpolate(images: Value, chosen: Value, taps: Sequence[Taps], summed: int = 0) -> Value:
+    """[..., channels]: the image at each point, summed over the points' first `summed` axes."""
+    places, weights = corners(images, chosen, taps)
+    shape = (dims.product(places.shape[: 1 + summed]), *places.shape[1 + summed :])
+    places, weights = (build.reshape(x, shape) for x in (places, weights))
+    return build.blend(pixels_of(images), places, weights)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression: keeping the best boxes, each of which lowers its neighbours' scores."""
+"""Non-maximum suppression: keeping the best boxes, at the expense of their neighbours."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common.boxes import Boxes
 from nnkiln.frontends.common.indexing import true_positions
-from nnkiln.ir import build, flow
+from nnkiln.ir import build, flow, ops
+from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Operand, Value
 from nnkiln.ir.types import f32, i32, i64
 
@@ -21,8 +22,13 @@ GONE = -np.inf
 Rescore = Callable[[Value, Value, Value], Value]
 
 
-def dropping_above(threshold: Operand) -> Rescore:
-    return lambda scores, overlaps, _: build.where(overlaps > threshold, GONE, scores)
+def kept_boxes(
+    boxes: Boxes, scores: Value, allowed: Value, limit: Size, threshold: Operand
+) -> Value:
+    """See `ops.Suppress`. Each side of the `boxes` is [images, boxes]."""
+    sides = build.cast(build.concat([build.expand_dims(side, 0) for side in boxes], 0), f32)
+    overlap = build.cast(build.constant(threshold, f32), f32)
+    return current().add(ops.Suppress(limit), sides, scores, allowed, overlap)
 
 
 def suppress(

@@ -14,19 +14,21 @@ from nnkiln.ir.ops.elementwise import (
 )
 from nnkiln.ir.ops.encoded import BlockProduct, Decode, Encoding, Steps, Widen
 from nnkiln.ir.ops.lowered import Border, Copy, Decay, HighRescale, Narrowed, Pack, Packed, Saturate
-from nnkiln.ir.ops.movement import Concat, Extend, Gather, Pad, Scatter
+from nnkiln.ir.ops.movement import Blend, Concat, Extend, Gather, Pad, Scatter
 from nnkiln.ir.ops.products import Conv, MatMul, Product
 from nnkiln.ir.ops.reductions import ArgReduce, ArgSort, Reduce, Scan
+from nnkiln.ir.ops.searches import Forest, Suppress
 from nnkiln.ir.ops.sources import Constant, Iota, Measure, Sizes
 from nnkiln.ir.ops.tiled import Tiled
 from nnkiln.ir.ops.views import Broadcast, IndexMap, Reshape, Slice, Transpose, Windows
 from nnkiln.ir.ops.winograd import WinogradInput, WinogradOutput
 
 __all__ = [
-    "ArgReduce", "ArgSort", "Bitcast", "BlockProduct", "Border", "Broadcast", "Cast", "CheckIndex",
-    "Clamp", "Concat", "Constant", "Conv", "Copy", "Decay", "Decode", "Elementwise", "Encoding",
-    "Extend", "Gather", "HighRescale", "If", "IndexMap", "Iota", "Loop", "Map", "MatMul", "Measure",
-    "Narrowed", "Nested", "Pack", "Packed", "Pad", "Product", "Reduce", "Rescale", "Reshape",
-    "Saturate", "Scan", "Scatter", "Select", "Sizes", "Slice", "Steps", "Table", "Tiled",
-    "Transpose", "Widen", "Windows", "WinogradInput", "WinogradOutput",
+    "ArgReduce", "ArgSort", "Bitcast", "Blend", "BlockProduct", "Border", "Broadcast", "Cast",
+    "CheckIndex", "Clamp", "Concat", "Constant", "Conv", "Copy", "Decay", "Decode", "Elementwise",
+    "Encoding", "Extend", "Forest", "Gather", "HighRescale", "If", "IndexMap", "Iota", "Loop",
+    "Map", "MatMul", "Measure", "Narrowed", "Nested", "Pack", "Packed", "Pad", "Product", "Reduce",
+    "Rescale", "Reshape", "Saturate", "Scan", "Scatter", "Select", "Sizes", "Slice", "Steps",
+    "Suppress", "Table", "Tiled", "Transpose", "Widen", "Windows", "WinogradInput",
+    "WinogradOutput",
 ]  # fmt: skip

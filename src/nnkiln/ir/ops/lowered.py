@@ -105,19 +105,30 @@ class Border(Op):
 
 @operator
 class Pack(Op):
-    """Matrices [*stack, depth, outputs] as the panels that `Packed` takes. float16 is widened."""
+    """Matrices [*stack, depth, outputs] as the panels that `Packed` takes. float16 is widened.
+
+    A `step` of 2, for int16, must divide the depth.
+    """
 
     panel: int
+    step: int = 1
 
     def infer(self, x: TensorType) -> TensorType:
         *stack, depth, outputs = x.shape
-        shape = (*stack, dims.ceil_div(outputs, self.panel), depth, self.panel, 1)
+        shape = (
+            *stack,
+            dims.ceil_div(outputs, self.panel),
+            depth // self.step,
+            self.panel,
+            self.step,
+        )
         return TensorType(f32 if x.dtype == f16 else x.dtype, shape)
 
     def reference(self, x: Array) -> Array:
         padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % self.panel)])
-        by_panel = padded.reshape(*x.shape[:-1], padded.shape[-1] // self.panel, self.panel, 1)
-        return by_panel.swapaxes(-3, -4)
+        *stack, depth, columns = padded.shape
+        parts = (depth // self.step, self.step, columns // self.panel, self.panel)
+        return np.moveaxis(padded.reshape(*stack, *parts), (-2, -3), (-4, -1))
 
 
 @operator

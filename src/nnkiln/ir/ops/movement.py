@@ -51,7 +51,7 @@ class Concat(Op):
             alike = (other.dtype, other.rank) == (first.dtype, first.rank)
             require(alike, f"cannot concatenate {first} and {other}")
         shape = list(first.shape)
-        shape[self.axis] = sum((x.shape[self.axis] for x in rest), shape[self.axis])
+        shape[self.axis] = dims.sum_of(x.shape[self.axis] for x in (first, *rest))
         return first.with_shape(tuple(shape))
 
     def conditions(self, first: TensorType, *rest: TensorType) -> Iterator[Condition]:
@@ -119,6 +119,32 @@ class Gather(Op):
 
     def reference(self, data: Array, indices: Array) -> Any:
         return np.take(data, indices, self.axis, mode="clip")
+
+
+@operator
+class Blend(Op):
+    """A weighted sum of gathers along `axis`: one for each position of the `indices`' first axis.
+
+    The float `weights` have the indices' shape. An index out of range adds nothing.
+    """
+
+    axis: int
+
+    def infer(self, data: TensorType, indices: TensorType, weights: TensorType) -> TensorType:
+        fits = data.dtype.kind == "f" and weights == TensorType(data.dtype, indices.shape)
+        require(fits and indices.rank > 0, f"cannot blend {data} by {weights}")
+        return Gather(self.axis).infer(data, indices.with_shape(indices.shape[1:]))
+
+    def conditions(
+        self, data: TensorType, indices: TensorType, weights: TensorType
+    ) -> list[Condition]:
+        return Gather(self.axis).conditions(data, indices)
+
+    def reference(self, data: Array, indices: Array, weights: Array) -> Any:
+        trailing = (..., *[None] * (data.ndim - self.axis - 1))
+        terms = np.take(data, indices, self.axis, mode="clip") * weights[trailing]
+        is_inside = (indices >= 0) & (indices < data.shape[self.axis])
+        return np.where(is_inside[trailing], terms, 0).sum(self.axis, np.float64)
 
 
 @operator

@@ -6,8 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from nnkiln.dims import Size
 from nnkiln.ir.functions import FUNCTIONS
-from nnkiln.ir.op import Condition, Op, operator, require
+from nnkiln.ir.op import Condition, Message, Op, operator, require
 from nnkiln.ir.types import Array, DType, TensorType, extremes, f64, i64
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
@@ -79,15 +80,24 @@ class Scan(Op):
 
 @operator
 class ArgSort(Op):
-    """The int64 positions that sort the last axis. Ties keep their order; NaN is the greatest."""
+    """The first `count` of the int64 positions that sort the last axis.
+
+    Ties keep their order, and NaN is the greatest.
+    """
 
     descending: bool
+    count: Size
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank > 0, "a scalar has no axis to sort")
-        return TensorType(i64, x.shape)
+        return TensorType(i64, (*x.shape[:-1], self.count))
+
+    def conditions(self, x: TensorType) -> list[Condition]:
+        rule = Message("cannot take the top {} of {} elements", self.count, x.shape[-1])
+        return [Condition(x.shape[-1] - self.count, rule)]
 
     def reference(self, x: Array) -> Any:
+        count: Any = self.count
         if not self.descending:
-            return np.argsort(x, kind="stable")
-        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+            return np.argsort(x, kind="stable")[..., :count]
+        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :count]

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.opencl import OpenClEmitter
 from nnkiln.codegen.values import Index, Pointer, Value
-from nnkiln.dims import Dim, Size
+from nnkiln.dims import Size
 from nnkiln.ir import graph
 from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.op import Rule
-from nnkiln.ir.types import Array, DType, i64, u8
-from nnkiln.kernels.kernel import Cursor, Kernel
+from nnkiln.ir.types import Array, DType, TensorType, i64, u8
+from nnkiln.kernels.kernel import Argument, Cursor, Kernel
 
 # The element at a cursor.
 HERE = Span(0, 1, 1)
@@ -29,34 +31,30 @@ class DeviceKernel(Kernel):
     """Runs as `tasks` work groups of `group_size` items each.
 
     Each tensor lies in one of two buffers: the weights, or the arena, which starts with the run's
-    status. `parameters_given` says what the kernel's numbers are: a dimension, or the offset of
-    one of its `arguments`.
+    status. The kernel takes its offset there.
     """
 
     code: OpenClEmitter
 
     def _emitter(self, parameters: Sequence[DType]) -> OpenClEmitter:
         self.group_size = self.target.core.work_group
-        self.parameters_given: list[Dim | int] = []
         self.may_fail = False
         return OpenClEmitter(self.isa)
 
     def _find_frame(self) -> Pointer:
         return Pointer(self.code, "arena", i64)
 
-    def _parameter(self, meaning: Dim | int) -> Value:
-        self.parameters_given.append(meaning)
+    def _word(self, given: Argument) -> Value:
+        self.arguments.append(given)
         return Value(self.code, self.code.parameter())
 
-    def _argument(self, source: graph.Value | Array) -> Pointer:
-        offset = self._parameter(len(self.arguments))
-        self.arguments.append(source)
-        is_weight = not isinstance(source, graph.Value) or self.surroundings.is_weight(source)
+    def _argument(self, source: graph.Value | Array | TensorType) -> Pointer:
+        is_weight = isinstance(source, np.ndarray) or (
+            isinstance(source, graph.Value) and self.surroundings.is_weight(source)
+        )
         buffer = Pointer(self.code, "weights" if is_weight else "arena", u8)
-        return (buffer + offset).as_type(source.dtype)
-
-    def _dimension(self, dim: Dim) -> Value:
-        return self._parameter(dim)
+        with self.code.at_entry():
+            return (buffer + self._word(source)).as_type(source.dtype)
 
     def table(self, content: Array) -> Pointer:
         """With the weights, since constant memory may be as small as 64 KiB."""

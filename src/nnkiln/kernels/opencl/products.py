@@ -44,7 +44,6 @@ class _Product:
         assert node is not None
         operands = [k.tensor(value) for value in node.inputs]
         self._epilogue = Epilogue(k, group)
-        k.fetch(*node.output.shape)
         problem = describe(node, [*(t.strides for t in operands), *self._epilogue.strides])
         self.cursor: Cursor = (*(t.pointer for t in operands), *self._epilogue.cursor)
         self.groups, self.pixels = merged(problem.groups), merged(problem.pixels)

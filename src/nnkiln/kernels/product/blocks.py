@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, Variable, join, lesser
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, uniform_value

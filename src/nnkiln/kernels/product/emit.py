@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from nnkiln import dims
-from nnkiln.codegen.function import Span
+from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import graph
@@ -282,7 +282,8 @@ class _ProductWriter:
         layout = self.plan.layout
         width = layout.lanes * layout.depth
         if self.plan.packed and not isinstance(span.start, int):  # the last of an open count
-            loaded = self.k.read(step, 1, span)
+            depth = layout.depth
+            loaded = self.k.read(step, 1, Span(span.start * depth, width, span.active * depth))
         elif self.plan.packed:
             panel, place = divmod(vector, layout.vectors)
             loaded = (step + (panel * self._panel_elements + place * width)).load(width)

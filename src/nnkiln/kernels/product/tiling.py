@@ -18,6 +18,7 @@ MAX_ROWS = 14
 # such tiles were this much slower.
 EASY_ROWS, CROWDING = 7, 1.1
 MAX_VECTORS = 8
+LONG_INPUT, SHRUNK_LENGTH = 1 << 16, 20
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
 WORTH_A_TAIL = 0.02
 
@@ -49,7 +50,12 @@ def expected_rows(rows: Size) -> int:
         rows, {d.name: d.typical for d in dims.dims_in([rows]) if isinstance(d, Expected)}
     )
     factor, _ = dims.split_factor(rows)
-    return max(dims.estimate(rows) if factor > 2 else dims.estimate(rows, TYPICAL_LENGTH), 1)
+    if factor > 2:
+        return max(dims.estimate(rows), 1)
+    # What is left of a length after long strides and windows is still a length.
+    shrunk = min(dims.estimate(rows, LONG_INPUT), SHRUNK_LENGTH)
+    typical = dims.estimate(rows, TYPICAL_LENGTH)
+    return max(typical if typical >= 2 * EASY_ROWS else shrunk, 1)
 
 
 def can_be_shorter(rows: Size, tile: int) -> bool:

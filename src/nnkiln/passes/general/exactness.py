@@ -101,7 +101,7 @@ def _is_step(node: Node, graph: Graph) -> bool:
             return function in _STEPS and not finds_nan and not _joins_two_curves(node, graph)
         case ops.Cast(dtype):
             return dtype.kind != "f"
-    return isinstance(node.op, ops.ArgReduce | ops.ArgSort | ops.Bitcast)
+    return isinstance(node.op, ops.ArgReduce | ops.ArgSort | ops.Bitcast | ops.Suppress)
 
 
 def _joins_two_curves(node: Node, graph: Graph) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnkiln import dims
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
@@ -138,6 +140,12 @@ def _untransposed(x: Value) -> Value:
     return x if found is None else found[1][0]
 
 
+def is_transposed(x: Value) -> bool:
+    """Whether its last axis is another of the tensor that lies in memory."""
+    found = x.produced_by(ops.Transpose)
+    return found is not None and found[0].perm[-1] != x.rank - 1
+
+
 def _follows_convolution(x: Value, depth: int = LOOK_BACK) -> bool:
     """Whether `x` has the layout of a convolution or a pool shortly before it."""
     if x.node is None or not depth or isinstance(x.node.op, ops.Transpose | ops.Reshape):
@@ -200,12 +208,15 @@ def sink_transpose_past_slice(op: ops.Slice, x: Value) -> Value | None:
     return build.transpose(current().add(moved, build.transpose(x, back)), perm)
 
 
-@rules.rule(ops.Gather)
-def sink_transpose_past_gather(op: ops.Gather, data: Value, indices: Value) -> Value | None:
-    if indices.rank != 1 or (perm := _common_permutation((data,), None)) is None:
+@rules.rule(ops.Gather, ops.Blend)
+def sink_transpose_past_gather(
+    op: ops.Gather | ops.Blend, data: Value, *picks: Value
+) -> Value | None:
+    keeps_rank = picks[0].rank == 1 + isinstance(op, ops.Blend)
+    if not keeps_rank or (perm := _common_permutation((data,), None)) is None:
         return None
     source = build.transpose(data, _inverse(perm))
-    return build.transpose(build.gather(source, indices, perm[op.axis]), perm)
+    return build.transpose(current().add(replace(op, axis=perm[op.axis]), source, *picks), perm)
 
 
 @rules.rule(ops.Reduce)

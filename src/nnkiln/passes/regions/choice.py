@@ -85,12 +85,13 @@ def by_items(graph: Graph) -> Graph:
 
 def _reuses_weights(survey: Survey, region: Region) -> bool:
     items = max(survey.guess(region.extents[0]), 1)
-    anchors = (member.group.anchor for member in region.members)
+    anchors = [member.group.anchor for member in region.members]
     products = [node for node in anchors if node and isinstance(node.op, ops.Product)]
     weights = [survey.elements(node.inputs[1]) for node in products]
     pixels = [math.prod(map(survey.guess, node.output.shape[:-1])) / items for node in products]
     uses = sum(count * reuse for count, reuse in zip(weights, pixels, strict=True))
-    inputs = (node.inputs[0] for node in products)
+    reductions = (node for node in anchors if node and isinstance(node.op, ops.Reduce))
+    inputs = (node.inputs[0] for node in products or reductions)
     largest = max((survey.elements(x) * max(x.dtype.itemsize, 2) for x in inputs), default=0)
     return largest >= MIN_ITEM_BYTES * items and uses >= MIN_WEIGHT_REUSE * sum(weights)
 

@@ -109,20 +109,18 @@ class Appraisal:
     def _bytes(self, value: Value) -> int:
         return self._survey.elements(value) * value.dtype.itemsize
 
-    def _share(self, part: Part) -> float:
-        guess = self._survey.guess
-        return math.prod(float(s.scale) / max(guess(s.extent), 1) for s in stretches(part))
-
     def add(self, member: Member) -> None:
-        refine_grains(self._grains, member)
+        refine_grains(self._grains, member, self._survey.moving)
         group, value, last = member.group, member.value, len(self._extents) - 1
         self._shared.pop(value, None)
         self._copied.pop(value, None)
         moving = {
-            v: p for v, p in member.reads.items() if any(s.loop == last for s in stretches(p))
+            v: p
+            for v, p in member.reads.items()
+            if any(s.loop == last for s in self._survey.moving(p))
         }
         for source in member.reads.keys() - moving.keys():
-            self._shared[source] = self._bytes(source) * self._share(member.reads[source])
+            self._shared[source] = self._bytes(source) * self._survey.share(member.reads[source])
         if is_view(group):
             return
         moving[value] = member.made
@@ -131,25 +129,27 @@ class Appraisal:
         if isinstance(group.last.op, ops.Pad | ops.Concat):
             self._note_copies(member)
             return
-        if (peak := sum(self._bytes(v) * self._share(p) for v, p in moving.items())) > self._peak:
+        if (
+            peak := sum(self._bytes(v) * self._survey.share(p) for v, p in moving.items())
+        ) > self._peak:
             self._peak, self._peak_tensors = peak, moving
         cycles = self._group_cycles(group)
         self._kernels += 1
         self._cycles += cycles
         if member.repeated:
-            uses = math.prod(self._extents) * self._share(member.made)
+            uses = math.prod(self._extents) * self._survey.share(member.made)
             # Open sizes may be any larger, and the whole tensor would grow with their square.
             self._saved -= cycles * (max(uses - 1, 0) if value.type.is_static else -1)
-        for stretch in stretches(member.made):
+        for stretch in self._survey.moving(member.made):
             assert stretch.loop is not None
-            halo = max(stretch.last - stretch.first, 0) / stretch.scale
-            self._halo_cycles[stretch.loop] += cycles * halo
+            if (halo := stretch.last - stretch.first) > 0:
+                self._halo_cycles[stretch.loop] += cycles * halo / stretch.scale
         if group.anchor is not None and isinstance(group.anchor.op, ops.Product):
             stacked = (
                 group.anchor.inputs[1].rank - 2 if isinstance(group.anchor.op, ops.MatMul) else 0
             )
             rows = math.prod(map(self._survey.guess, value.shape[stacked:-1]))
-            share = self._share(member.made[stacked:])
+            share = self._survey.share_of(stretches(member.made[stacked:]))
             self._rows = min(self._rows, max(rows, 1) * share)
             self._pass_cycles += cycles * PASS_ROWS / max(rows, 1)
             self._row_cycles += cycles * PASS_ROWS / (max(rows, 1) * share)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TypeAlias
 
 from nnkiln import dims
 from nnkiln.dims import Size
@@ -20,6 +21,9 @@ from nnkiln.passes.regions.parts import Indivisible, Part, Stretch, stretches
 REMADE_GROWTH = 8
 REMADE_ELEMENTS = 1 << 16
 MAX_REMADE_DEPTH = 6
+
+# The part that a group makes, and the part that it reads of each operand.
+Reading: TypeAlias = tuple[Part, dict[Value, Part]]
 
 
 class Survey:
@@ -38,6 +42,42 @@ class Survey:
             self.readers.setdefault(value, []).append(len(self.groups))
         self.elements = cache(self._elements)
         self.is_remade = cache(self._is_remade)
+        self._parts: dict[Hashable, Part] = {}
+        self._shares: dict[int, float] = {}
+        self._moving: dict[int, tuple[Stretch, ...]] = {}
+        self._readings: dict[tuple[int, int], Reading | None] = {}
+
+    def shared(self, part: Part) -> Part:
+        """The one object for all equal parts, so that its identity can stand for them."""
+        moving = tuple(stretches(part))
+        part = self._parts.setdefault((part, *(stretch.grain for stretch in moving)), part)
+        if id(part) not in self._moving:
+            self._moving[id(part)], self._shares[id(part)] = moving, self.share_of(moving)
+        return part
+
+    def moving(self, part: Part) -> tuple[Stretch, ...]:
+        """The `stretches` of a shared part."""
+        return self._moving[id(part)]
+
+    def share(self, part: Part) -> float:
+        """How much of its tensor a shared part is, for one position of every loop."""
+        return self._shares[id(part)]
+
+    def share_of(self, moving: Iterable[Stretch]) -> float:
+        return math.prod(float(s.scale) / max(self.guess(s.extent), 1) for s in moving)
+
+    def reading(self, place: int, wanted: Part) -> Reading | None:
+        """For a `shared` part; None if the group cannot give it. Many regions ask the same."""
+        key = (place, id(wanted))
+        if key not in self._readings:
+            try:
+                made, reads = _group_reads(self.groups[place], wanted)
+            except Indivisible:
+                self._readings[key] = None
+            else:
+                reads = {value: self.shared(part) for value, part in reads.items()}
+                self._readings[key] = self.shared(made), reads
+        return self._readings[key]
 
     def _elements(self, value: Value) -> int:
         return math.prod(max(self.guess(size), 1) for size in value.shape)
@@ -102,13 +142,15 @@ class Region:
         """For each loop, the fewest positions whose stretches all begin at whole numbers."""
         grains = [1] * len(self.extents)
         for member in self.members:
-            refine_grains(grains, member)
+            refine_grains(grains, member, stretches)
         return grains
 
 
-def refine_grains(grains: list[int], member: Member) -> None:
+def refine_grains(
+    grains: list[int], member: Member, moving: Callable[[Part], Iterable[Stretch]]
+) -> None:
     for part in (member.made, *member.reads.values()):
-        for stretch in stretches(part):
+        for stretch in moving(part):
             assert stretch.loop is not None
             grains[stretch.loop] = math.lcm(grains[stretch.loop], stretch.grain)
 
@@ -123,7 +165,7 @@ def along_axes(value: Value, axes: Sequence[int]) -> Part:
 
 def grow(survey: Survey, region: Region, sinks: dict[Value, Part]) -> Iterator[Member]:
     """Adds members, latest first. After each, the region is complete as it stands."""
-    wanted = dict(sinks)
+    wanted = {value: survey.shared(part) for value, part in sinks.items()}
     pending = [-survey.place[value] for value in sinks]
     heapq.heapify(pending)
     end = -pending[0]
@@ -136,12 +178,11 @@ def grow(survey: Survey, region: Region, sinks: dict[Value, Part]) -> Iterator[M
             continue
         value = group.last.output
         outside = _first_need(survey.readers[value], first_outside)
-        try:
-            made, reads = _group_reads(group, wanted[value])
-        except Indivisible:
+        if (reading := survey.reading(place, wanted[value])) is None:
             continue
+        made, reads = reading
         repeated = value not in sinks and (is_view(group) or survey.is_remade(value))
-        loops = [stretch.loop for stretch in stretches(made)]
+        loops = [stretch.loop for stretch in survey.moving(made)]
         if not loops or (not repeated and len(loops) != len(region.extents)):
             continue
         is_result = outside != math.inf and not repeated
@@ -150,7 +191,8 @@ def grow(survey: Survey, region: Region, sinks: dict[Value, Part]) -> Iterator[M
         first_outside[place] = outside if repeated else math.inf
         for source, part in reads.items():
             if source in wanted:
-                wanted[source] = parts.hull(wanted[source], part)
+                if wanted[source] is not part:
+                    wanted[source] = survey.shared(parts.hull(wanted[source], part))
             elif source in survey.place:
                 wanted[source] = part
                 heapq.heappush(pending, -survey.place[source])
@@ -181,7 +223,7 @@ def node_parts(group: Group, wanted: Part) -> Iterator[tuple[int, Part, list[Par
             yield index, *parts.reads(node, source if index < len(group.before) else made)
 
 
-def _group_reads(group: Group, wanted: Part) -> tuple[Part, dict[Value, Part]]:
+def _group_reads(group: Group, wanted: Part) -> Reading:
     nodes, made = group.nodes, wanted
     reads: dict[Value, Part] = {}
     inner = {node.output for node in nodes}

@@ -127,6 +127,9 @@ def _inputs_for(node: Node, shapes: Sequence[Shape], part: Part) -> list[Part]:
         case ops.Gather(axis):
             end = axis + len(shapes[1])
             return [(*part[:axis], (), *part[end:]), part[axis:end]]
+        case ops.Blend(axis):
+            end = axis + len(shapes[1]) - 1
+            return [(*part[:axis], (), *part[end:]), *[((), *part[axis:end])] * 2]
         case ops.Pack() | ops.Packed():
             stacked = op.stacked if isinstance(op, ops.Packed) else len(shapes[0]) - 2
             _keep_whole(*part[stacked:])

@@ -8,10 +8,11 @@ from nnkiln import dims
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import f16, f32
+from nnkiln.ir.types import f16, f32, i8, i16, i32, u8
 from nnkiln.kernels.kernel import TYPICAL_LENGTH
 from nnkiln.kernels.product.across import suits_depth
 from nnkiln.kernels.product.weights import is_packed
+from nnkiln.passes.general.index_maps import is_transposed
 from nnkiln.passes.rewrite import Rules
 from nnkiln.passes.weights.panels import converts_halves
 from nnkiln.targets import Target
@@ -27,13 +28,10 @@ def contiguity_rules(target: Target) -> Rules:
         if converts_halves(target):
             rules.rule(ops.MatMul)(read_halves)
         rules.rule(ops.MatMul)(partial(pack_weights, target))
+        if target.isa.wide_dot.depth == 2:
+            rules.rule(ops.MatMul)(partial(pack_integers, target))
     rules.rule(ops.Product, ops.Windows)(partial(read_whole_vectors, target))
     return rules
-
-
-def _is_transposed(x: Value) -> bool:
-    found = x.produced_by(ops.Transpose)
-    return found is not None and found[0].perm[-1] != x.rank - 1
 
 
 def read_halves(op: ops.MatMul, x: Value, weights: Value, bias: Value) -> Value | None:
@@ -64,7 +62,7 @@ def pack_weights(
     if x.dtype != f32 or is_packed(weights) or weights.type.size == 0:
         return None
     columns = dims.estimate(weights.shape[-1], TYPICAL_LENGTH)
-    is_wanted = _has_many_rows(x, weights) or _is_transposed(weights)
+    is_wanted = _has_many_rows(x, weights) or is_transposed(weights)
     if columns < target.isa.lanes(f32) or not is_wanted or _is_read_across(target, x, weights):
         return None
     panels = current().add(ops.Pack(panels_for(target, f32, f32, columns).width), weights)
@@ -72,10 +70,30 @@ def pack_weights(
     return current().add(op, x, packed, bias)
 
 
+def pack_integers(
+    target: Target, op: ops.MatMul, x: Value, weights: Value, bias: Value
+) -> Value | None:
+    """Both sides become int16, which is multiplied two steps at a time."""
+    if not {x.dtype, weights.dtype} <= {i8, u8, i16} or is_packed(weights):
+        return None
+    depth, columns = (dims.estimate(size, TYPICAL_LENGTH) for size in weights.shape[-2:])
+    if min(depth, columns) < target.isa.lanes(i32) or not _has_many_rows(x, weights):
+        return None
+    odd = weights.shape[-2] % 2
+    x = build.pad(build.cast(x, i16), [0] * x.rank, [*[0] * (x.rank - 1), odd])
+    x = x if odd != 0 else current().add(ops.Copy(), x)
+    wide = build.pad(
+        build.cast(weights, i16), [0] * weights.rank, [*[0] * (weights.rank - 2), odd, 0]
+    )
+    panels = current().add(ops.Pack(*panels_for(target, i16, i16, columns)), wide)
+    packed = current().add(ops.Packed(weights.shape[-1], weights.rank - 2, is_fresh=True), panels)
+    return current().add(op, x, packed, bias)
+
+
 def _with_contiguous_rows(x: Value) -> Value:
     """Padding copies anyway, so it can do the transposing."""
     found = x.produced_by(ops.Transpose)
-    if found is None or not _is_transposed(x):
+    if found is None or not is_transposed(x):
         return x
     perm, padded = found[0].perm, found[1][0].produced_by(ops.Pad)
     if padded is None:

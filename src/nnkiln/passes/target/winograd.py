@@ -34,6 +34,8 @@ SUM_CYCLES = 1.5
 TYPICAL_SIDE = 256
 # It must promise this share of the direct time, to pay for its larger weights and its error.
 WORTHWHILE = 0.8
+# Wide layers of a signal have few positions. There it doubled the weights, and gained nothing.
+MAX_SIGNAL_FILTER_BYTES = 4_000_000
 
 
 def winograd_rules(target: Target) -> Rules:
@@ -55,6 +57,8 @@ def use_winograd(
     if min(sizes) < 1:
         return None
     filters = weights.constant
+    if x.rank == 3 and filters.nbytes > MAX_SIGNAL_FILTER_BYTES:
+        return None
 
     def cycles(axes: Sequence[Winograd]) -> float:
         return _cycles(target, axes, sizes, filters.shape[-2], x.dtype.itemsize)

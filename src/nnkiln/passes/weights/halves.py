@@ -23,6 +23,7 @@ from nnkiln.targets.products import panels_for
 
 # Smaller matrices stay in the cache as they are, and suit any tile.
 MIN_ELEMENTS = 1 << 16
+ELEMENTS_AT_ONCE = 1 << 14
 
 
 @dataclass
@@ -116,10 +117,17 @@ def _stored(matrix: _Matrix, target: Target) -> Array | None:
 def _narrowed(rows: Array, target: Target) -> Array:
     if rows.dtype != f32:
         return rows if rows.dtype == u16 or converts_halves(target) else rows.astype(f32)
+    memory = rows.T if rows.T.flags.c_contiguous else rows
+    # Most weights soon show that they need every bit.
+    parts = np.array_split(memory, min(len(memory), memory.size // ELEMENTS_AT_ONCE + 1))
     with np.errstate(over="ignore"):
-        parts = (rows[0], rows)  # the first row soon tells most weights that need every bit
-        if converts_halves(target) and all(np.array_equal(x.astype(f16), x) for x in parts):
+        if converts_halves(target) and all(_is_half(part) for part in parts):
             return rows.astype(f16)
-    if not any(np.any(x.view(u32).astype(u16)) for x in parts):
-        return np.asarray(rows.view(u32) >> 16, u16)
+    if not any(np.bitwise_or.reduce(part.view(u32), None) & 0xFFFF for part in parts):
+        np.right_shift(rows.view(u32), 16, upper := np.empty_like(rows, u16), casting="unsafe")
+        return upper
     return rows
+
+
+def _is_half(x: Array) -> bool:
+    return not np.bitwise_or.reduce(x.view(u32), None) & 0x1FFF and np.array_equal(x.astype(f16), x)

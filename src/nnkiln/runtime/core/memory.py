@@ -20,8 +20,8 @@ from nnkiln.system.pages import C_LIBRARY, ExecutablePages
 
 @functools.cache
 def _import_address(name: str, library: ctypes.CDLL | None = None) -> int:
-    """From `library`, Python or the C library; else the maths library; else float16's routines."""
-    for path in (None, "libm.so.6", "libgcc_s.so.1"):
+    """From `library`, Python or the C library; else float16's routines."""
+    for path in (None, "libgcc_s.so.1"):
         if function := getattr(library, name, None) or getattr(ctypes.CDLL(path), name, None):
             return ctypes.cast(function, ctypes.c_void_p).value or 0
     raise Unsupported(f"this system's libraries lack the function {name}")

@@ -70,7 +70,7 @@ def read_probe(target: Target) -> Image:
 def _linked(f: Function) -> Image:
     module = Module(f.isa)
     module.define("probe", f)
-    return link(module.object_code())
+    return link(module.objects())
 
 
 # A probe runs for about a millisecond, and the best of several runs counts.

@@ -51,7 +51,7 @@ class _KernelTimeline(Timeline):
                 self.moments.append(self.now)
                 self.numbers.append(launch.number)
                 scratch = [step.scratch] if isinstance(step, Tiles) else []
-                for buffer in [*scratch, *(view.buffer for view in launch.arguments)]:
+                for buffer in [*scratch, *(view.buffer for view in launch.views)]:
                     self.writers.setdefault(buffer, launch.number)
         return used
 

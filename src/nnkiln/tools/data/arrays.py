@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import tempfile
+import weakref
 import zipfile
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from io import BufferedIOBase
 from typing import Any
 
 import numpy as np
@@ -15,11 +18,20 @@ import numpy as np
 from nnkiln import TensorInfo
 from nnkiln.runtime.core.buffers import Array
 from nnkiln.tools.data.files import File
+from nnkiln.tools.data.saving import writing
 
 _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
+
+
+class _Scratch:
+    """An open file that is closed once no array needs it."""
+
+    def __init__(self, stream: BufferedIOBase) -> None:
+        self.stream = stream
+        weakref.finalize(self, stream.close)
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,7 @@ class OnDisk:
     dtype: np.dtype[Any]
     by_column: bool = False
     folded: tuple[int, ...] | None = None  # the shape to give each row that is stored by column
+    scratch: _Scratch | None = None  # holds the values, if the file itself does not
 
     def reshaped(self, shape: tuple[int, ...]) -> OnDisk | None:
         """None if the rows of that shape would be scattered."""
@@ -53,12 +66,32 @@ class OnDisk:
     def _read(self, starts: Sequence[int], length: int) -> Array:
         """That many values from each start."""
         block = np.empty((len(starts), length), self.dtype)
-        with self.file.path.open("rb") as stream:
+        opened = nullcontext(self.scratch.stream) if self.scratch else self.file.path.open("rb")
+        with opened as stream:
             for start, line in zip(starts, block.view(np.uint8), strict=True):
                 stream.seek(self.offset + start * self.dtype.itemsize)
                 if stream.readinto(line.data) != len(line):
                     raise self.file.error("it became shorter while it was being read")
         return block
+
+
+class Decoded:
+    """Rows that were worked out from a file. They wait in a nameless one, to keep memory small."""
+
+    def __init__(self, file: File) -> None:
+        with writing(None):
+            self._scratch = _Scratch(tempfile.TemporaryFile())  # noqa: SIM115
+        self._file, self._rows = file, 0
+
+    def append(self, rows: Array) -> None:
+        self._rows, self._like = self._rows + len(rows), rows[:0].copy()
+        with writing(None):
+            self._scratch.stream.write(rows.tobytes())
+            self._scratch.stream.flush()
+
+    def array(self) -> OnDisk:
+        shape = (self._rows, *self._like.shape[1:])
+        return OnDisk(self._file, 0, shape, self._like.dtype, scratch=self._scratch)
 
 
 def open_npy(file: File) -> OnDisk | Array | dict[str, Array]:

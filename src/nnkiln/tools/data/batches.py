@@ -48,6 +48,7 @@ class Batches:
 
     def of_arrays(self, arrays: Arrays, needs_rows: bool) -> Iterator[Scored] | None:
         """None if they are better given to the model whole."""
+        self._keep_state |= self._has_state and arrays.recording is not None
         may_be_whole = arrays.suit_one_run and not needs_rows and self._size is None
         is_small = arrays.total <= _WHOLE_ROWS and arrays.values <= _WHOLE_VALUES
         if may_be_whole and (is_small or arrays.total < 2 or self._has_state):
@@ -78,6 +79,27 @@ class Batches:
             size = arrays.total
         scorer = self._scorer(shared, arrays.total)
         return _score_arrays(scorer, arrays.read(size))
+
+    def in_order(self, arrays: Arrays, state: Mapping[str, str]) -> Iterator[Scored]:
+        """One run for each row. `state` has an output for each input that is fed back."""
+        feed, number = arrays.shared(), 0
+        ranks = {info.name: len(info.shape or ()) for info in self._model.inputs}
+        for rows in arrays.read(self._size or _BATCH_FILES):
+            results = []
+            for row in range(rows.size):
+                for name, column in rows.columns.items():
+                    feed[name] = column[row, ...] if column.ndim > ranks[name] else column[[row]]
+                try:
+                    outputs = self._model.run(feed)
+                except Error as error:
+                    raise InvalidInput(f"{_about_frame(arrays, number)}: {error}") from None
+                feed |= {name: outputs[output] for name, output in state.items()}
+                kept = {name: x for name, x in outputs.items() if name not in state.values()}
+                results.append(
+                    {n: x if x.shape[:1] == (1,) else x[None] for n, x in (kept or outputs).items()}
+                )
+                number += 1
+            yield Scored(joined(results))
 
     def of_files(self, files: Files) -> Iterator[Scored | Failure]:
         """One item for each file, in their order."""
@@ -116,6 +138,14 @@ class Batches:
             row_bytes = sum(array.nbytes for array in (*row.values(), *trial.score(row).values()))
             size = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), most)
         return size + -size % trial.fixed_batch(first.columns)
+
+
+def _about_frame(arrays: Arrays, number: int) -> str:
+    if arrays.recording is None:
+        return f"in row {number}"
+    if arrays.total == 1:
+        return "the model refuses the whole recording; --frame N gives it N samples at a time"
+    return f"in frame {number}; check the recording's rate, --frame and --context"
 
 
 def _score_arrays(scorer: Scorer, batches: Iterator[Rows]) -> Iterator[Scored]:

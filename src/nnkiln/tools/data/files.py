@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 from nnkiln.errors import InvalidInput
 from nnkiln.tools.console import note
@@ -31,6 +32,10 @@ class Hints:
     drop_column: tuple[str, ...] = ()
     encoding: str | None = None
     columns: tuple[str, ...] | None = None
+    rate: int | None = None
+    channel: str | None = None
+    frame: int | None = None
+    context: int = 0
 
 
 Remark: TypeAlias = Callable[[str, str], None]
@@ -82,16 +87,20 @@ class File:
     def misuse(self, cause: str) -> Misuse:
         return Misuse(f"{self.path}: {cause}")
 
-    def text(self, errors: str = "strict") -> str:
-        """With every line ending in a line feed."""
-        with self.path.open("rb") as stream:
-            encoding = self.hints.encoding or json.detect_encoding(stream.read(4))
-        try:
-            return self.path.read_text(encoding, errors)
-        except UnicodeError:
-            raise self.error(
-                f"it is not {encoding} text; name its encoding, as in --encoding cp1252"
-            ) from None
+    def open_text(self, errors: str = "strict") -> TextIO:
+        """Every line ends in a line feed."""
+        stream = self.path.open("rb")
+        encoding = self.hints.encoding or json.detect_encoding(stream.peek(4)[:4])
+        return io.TextIOWrapper(stream, encoding, errors)
+
+    def text(self) -> str:
+        with self.open_text() as stream:
+            try:
+                return stream.read()
+            except UnicodeError:
+                raise self.error(
+                    f"it is not {stream.encoding} text; name its encoding, as in --encoding cp1252"
+                ) from None
 
     def json(self) -> Any:
         try:

@@ -115,9 +115,17 @@ def _are_real(file: File, array: Array, info: TensorInfo, typed: bool) -> bool:
         return file.hints.values == "real"
     if typed and array.dtype.name == info.dtype.name:
         return False
-    if (typed and array.dtype.kind == "f") or _cast(array, info)[1].any():
+    if (typed and array.dtype.kind == "f") or not can_be_stored(array, info):
         return True
-    raise file.error(
+    raise real_or_stored(file, info)
+
+
+def can_be_stored(array: Array, info: TensorInfo) -> bool:
+    return not _cast(array, info)[1].any()
+
+
+def real_or_stored(file: File, info: TensorInfo) -> InvalidInput:
+    return file.error(
         f"input {info.name!r} is quantised, and these whole numbers could be real values or "
         f"stored {info.dtype}; say which with --values real or --values stored"
     )

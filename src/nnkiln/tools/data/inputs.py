@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nnkiln import InvalidInput, TensorInfo
 from nnkiln.runtime.core.buffers import Array
-from nnkiln.tools.data import arrays, folders, images, tables
+from nnkiln.tools.data import arrays, folders, images, sounds, tables
 from nnkiln.tools.data.files import File, Hints
 from nnkiln.tools.data.fitting import fit
 
@@ -64,6 +64,11 @@ def files_behind(argument: str) -> Iterator[Path]:
 def require_images(files: Sequence[File], hints: Hints) -> None:
     if (hints.mean or hints.std) and not any(file.suffix in images.SUFFIXES for file in files):
         raise InvalidInput("--mean and --std apply to images, and no input file is one")
+    has_sound = any(file.suffix in sounds.SUFFIXES for file in files)
+    if (hints.rate or hints.channel or hints.frame or hints.context) and not has_sound:
+        raise InvalidInput(
+            "--rate, --channel, --frame and --context apply to recordings, and no input file is one"
+        )
 
 
 def assign(
@@ -107,10 +112,12 @@ def _contents(
         content = _SELF_CONTAINED[file.suffix](file)
     elif file.suffix in _TABLES:
         content = tables.read_table(file, info, [inputs[each] for each in names])
+    elif file.suffix in sounds.SUFFIXES:
+        content = sounds.read_sound(file, info)
     elif file.suffix in _RAW:
         content = arrays.open_raw(file, info)
     else:
-        known = ", ".join([*_SELF_CONTAINED, *_TABLES, *_RAW])
+        known = ", ".join([*_SELF_CONTAINED, *_TABLES, *_RAW, *sounds.SUFFIXES])
         raise file.error(f"its extension is none of {known}, nor that of an image")
     return (
         _members(file, content, names, target) if isinstance(content, dict) else {target: content}

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkiln import InvalidInput, Model, TensorInfo
 from nnkiln.runtime.core.buffers import Array
-from nnkiln.tools.data import fitting
+from nnkiln.tools.data import fitting, sounds, streams
 from nnkiln.tools.data.arrays import OnDisk
 from nnkiln.tools.data.files import File, Hints, Misuse, first_of_each_kind
 from nnkiln.tools.data.folders import images_in
@@ -59,6 +59,9 @@ class Arrays:
         if set(misfits) - set(self._stacks):
             raise InvalidInput(f"the inputs differ in their numbers of rows: {counts}")
         self._remark = first_of_each_kind()
+        self.recording = next(
+            (g.file for g in given.values() if g.file.suffix in sounds.SUFFIXES), None
+        )
 
     def whole(self) -> dict[str, Array]:
         return {name: self._given[name].fitted(info) for name, info in self._inputs.items()}
@@ -134,10 +137,15 @@ class Files:
         return {info.name: given.fitted(replace(info, shape=stack)).reshape(stack)}
 
 
-def find_samples(arguments: Sequence[str], model: Model, hints: Hints) -> Arrays | Files:
-    """A folder is many files, and so are several files for a model with one input."""
+def find_samples(
+    arguments: Sequence[str], model: Model, hints: Hints, state: dict[str, str]
+) -> Arrays | Files:
+    """A folder is many files, and so are several files for a model with one input.
+
+    `state` has the inputs that are fed back, and gains those that are found for a recording.
+    """
     inputs = model.inputs
-    named = name_files(arguments, inputs, hints)
+    named = name_files(arguments, inputs, streams.with_stated_rate(hints, model))
     if len(inputs) == 1 and len(named) > 1:
         many = named
     else:
@@ -150,8 +158,11 @@ def find_samples(arguments: Sequence[str], model: Model, hints: Hints) -> Arrays
     require_images([*files, *(file for _, file in named)], hints)
     if not many or not inputs:
         given = assign(named, inputs)
+        streams.supply(given, model, state)
         _require_all(given, inputs)
         return Arrays(given, model)
+    if state:
+        raise InvalidInput("--state needs one file for each input, not a folder of them")
     name = many[0][0]
     if name is None:
         taken = {name for name, _ in named} if len(inputs) > 1 else set()

@@ -61,18 +61,19 @@ def roi_align(op: Call, *inputs: Tensor) -> Value:
 
     def pool(images: Value, owner: Value, edges: Sequence[Value], bins: Sequence[int]) -> Value:
         def taps_along(axis: int) -> sampling.Taps:
-            """Over [rows, columns, samples down, samples across]."""
+            """Over [samples down, samples across, rows, columns]."""
             start, size = edges[1 - axis], images.shape[1 + axis]
             step = build.clamp(edges[3 - axis] - start, 1) / bins[axis]
             needed = build.apply("min", build.apply("ceil", step), size)
             count = samples[axis] or build.measure(build.clamp(build.cast(needed, i64), 1), 1)
-            outer = build.reshape(build.iota(bins[axis], f32), (bins[axis], *[1] * (3 - axis)))
-            inner = build.reshape(build.iota(count, f32), (count, *[1] * (1 - axis)))
+            outer = build.reshape(build.iota(bins[axis], f32), (bins[axis], *[1] * (1 - axis)))
+            inner = build.reshape(build.iota(count, f32), (count, *[1] * (3 - axis)))
             positions = start + outer * step + (inner + 0.5) * step / count
             return sampling.linear(build.apply("min", positions, size - 1))
 
-        terms = sampling.weighted_taps(images, owner, [taps_along(0), taps_along(1)])
-        return build.reduce("add", terms, range(2, 6)) / (terms.shape[2] * terms.shape[3])
+        taps = [taps_along(0), taps_along(1)]
+        count = taps[0].positions.shape[1] * taps[1].positions.shape[1]
+        return sampling.interpolate(images, owner, taps, summed=2) / count
 
     return _each_region(op, inputs, pool)
 

@@ -18,7 +18,8 @@ from nnkiln.frontends.onnx.operands import (
     read_window,
     sizes_in,
 )
-from nnkiln.ir import build
+from nnkiln.ir import build, ops
+from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 
@@ -90,10 +91,14 @@ def columns_to_image(node: OnnxNode) -> Value:
     padded = tuple(map(sum, zip(window.before, image, window.after, strict=True)))
     pixels = dims.product(padded)
     places = build.reshape(build.iota(pixels), (1, *padded, 1))
-    targets = flatten(build.windows(places, taps, window.strides, window.dilations))
+    targets = build.windows(places, taps, window.strides, window.dilations)
+    by_tap = build.reshape(
+        targets, (dims.product(targets.shape[: 1 + len(taps)]), dims.product(taps))
+    )
+    targets = flatten(build.transpose(by_tap, (1, 0)))
     batch, channels = columns.shape[0], columns.shape[1] // dims.product(taps)
-    blocks = build.reshape(columns, (batch, channels, dims.product(taps), columns.shape[2]))
-    rows = build.reshape(build.transpose(blocks, (3, 2, 0, 1)), (*targets.shape, batch, channels))
+    rows = build.transpose(build.reshape(columns, (batch, channels, *targets.shape)), (2, 0, 1))
+    rows = current().add(ops.Copy(), rows)  # whole vectors are transposed faster than scattered
     sums = build.scatter(build.full((pixels, batch, channels), 0, rows.dtype), targets, rows, "add")
     y = build.reshape(build.move_axis(sums, 0, -1), (batch, channels, *padded))
     before, after = ([0, 0, *(-pad for pad in side)] for side in (window.before, window.after))

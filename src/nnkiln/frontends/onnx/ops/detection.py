@@ -10,7 +10,7 @@ from nnkiln import dims
 from nnkiln.frontends.common import sampling
 from nnkiln.frontends.common.boxes import Boxes, columns, for_each, max_in_bins
 from nnkiln.frontends.common.indexing import flatten, true_positions
-from nnkiln.frontends.common.suppression import dropping_above, suppress
+from nnkiln.frontends.common.suppression import kept_boxes
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar
 from nnkiln.ir import build
@@ -25,25 +25,14 @@ def non_max_suppression(node: OnnxNode) -> Value:
     require(boxes.rank == scores.rank == 3, f"{boxes.type} and {scores.type} must have rank 3")
     most, threshold, floor = (node.optional(index) for index in (2, 3, 4))
     batch, classes, count = scores.shape
-    boxes = build.reshape(boxes, (batch * count, 4))
-    scores = build.reshape(scores, (batch * classes, count))
+    boxes = build.reshape(boxes, (batch, count, 4))
     limit = 0 if most is None else build.measure(build.clamp(most, 0, dims.MAX_DIM))
     limit = dims.minimum(limit, count)
     if 0 in (limit, batch, classes):
         return build.full((0, 3), 0, i64)
     overlap = build.constant(0, f32) if threshold is None else scalar(threshold)
-
-    def select(group: Value) -> Value:
-        """The boxes of one class in one image, padded with −1."""
-        own = build.gather(scores, group)
-        allowed = own >= -np.inf if floor is None else own > scalar(floor)
-
-        def boxes_at(positions: Value) -> Boxes:
-            return Boxes.of(build.gather(boxes, group // classes * count + positions), centred)
-
-        return suppress(boxes_at, own, allowed, limit, dropping_above(overlap))[0]
-
-    selected = flatten(for_each(batch * classes, select))
+    allowed = scores >= -np.inf if floor is None else scores > scalar(floor)
+    selected = flatten(kept_boxes(Boxes.of(boxes, centred), scores, allowed, limit, overlap))
     places = build.expand_dims(true_positions(selected >= 0), 1)
     groups = places // limit
     return build.concat([groups // classes, groups % classes, build.gather(selected, places)], 1)
@@ -69,13 +58,13 @@ def roi_align(node: OnnxNode) -> Value:
     regions = regions * node.real("spatial_scale", 1.0) - (0.5 if shifted else 0)
 
     def taps_along(axis: int, start: Value, end: Value) -> sampling.Taps:
-        """Over [rows, columns, samples down, samples across]."""
+        """Over [samples down, samples across, rows, columns]."""
         size, dtype = images.shape[1 + axis], images.dtype
         step = (end - start if shifted else build.clamp(end - start, 1)) / bins[axis]
         needed = build.cast(build.apply("ceil", step), i64)
         count = ratio if ratio > 0 else build.measure(build.clamp(needed, 0))
-        outer = build.reshape(build.iota(bins[axis], dtype), (bins[axis], *[1] * (3 - axis)))
-        inner = build.reshape(build.iota(count, dtype), (count, *[1] * (1 - axis)))
+        outer = build.reshape(build.iota(bins[axis], dtype), (bins[axis], *[1] * (1 - axis)))
+        inner = build.reshape(build.iota(count, dtype), (count, *[1] * (3 - axis)))
         x = start + outer * step + (inner + 0.5) * step / count
         near = (x >= -1) & (x <= size)  # these take the edge's value, and the rest are zero
         return sampling.linear(
@@ -85,13 +74,15 @@ def roi_align(node: OnnxNode) -> Value:
     def pool(index: Value) -> Value:
         left, top, right, bottom = columns(build.gather(regions, index), 4)
         taps = [taps_along(0, top, bottom), taps_along(1, left, right)]
+        owner = build.gather(owners, index)
+        samples = build.constant(taps[0].positions.shape[1] * taps[1].positions.shape[1], i64)
+        if mode == "avg":
+            sums = sampling.interpolate(images, owner, taps, summed=2)
+            return sums / build.cast(build.clamp(samples, 1), sums.dtype)
         # The maximum is over the weighted corners, not over interpolated values, as in Caffe2.
-        terms = sampling.weighted_taps(images, build.gather(owners, index), taps)
-        samples = build.constant(terms.shape[2] * terms.shape[3], i64)
-        if mode == "max":
-            return build.where(samples > 0, build.reduce("max", terms, range(2, 6)), 0)
-        sums = build.reduce("add", terms, range(2, 6))
-        return sums / build.cast(build.clamp(samples, 1), sums.dtype)
+        places, weights = (build.expand_dims(x, 0) for x in sampling.corners(images, owner, taps))
+        terms = build.blend(sampling.pixels_of(images), places, weights)
+        return build.where(samples > 0, build.reduce("max", terms, range(3)), 0)
 
     return channels_first(for_each(regions.shape[0], pool))
 

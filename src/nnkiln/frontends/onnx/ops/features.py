@@ -11,6 +11,7 @@ from onnx import GraphProto
 from nnkiln import dims
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.common.indexing import flatten
+from nnkiln.frontends.common.keys import looked_up
 from nnkiln.frontends.common.padding import pad_constant
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import require_equal
@@ -102,24 +103,6 @@ def feature_vectorizer(node: OnnxNode) -> Value:
     return build.concat(parts, 1)
 
 
-def _positions(x: Value, keys: Array) -> Value:
-    """The last position of each element in `keys`, or len(keys); by a binary search."""
-    ordinary = np.flatnonzero(~np.isnan(keys))
-    order = ordinary[np.argsort(keys[ordinary], kind="stable")]
-    found = build.full(x.shape, len(keys), i64)
-    if order.size:
-        table, last = build.constant(keys[order]), order.size - 1
-        at = build.constant(0, i64)
-        for bit in reversed(range(last.bit_length())):
-            further = at + (1 << bit)
-            at = build.where(build.gather(table, further) <= x, further, at)
-        hit = build.apply("equal", build.gather(table, at), x)
-        found = build.where(hit, build.gather(build.constant(order), at), found)
-    for index in np.flatnonzero(np.isnan(keys))[-1:]:
-        found = build.where(build.apply("equal", x, x), found, int(index))
-    return found
-
-
 def _listed(node: OnnxNode, name: str) -> Array:
     """The keys or the values. The lists of the other types may be given too, but empty."""
     reals, integers = node.reals(f"{name}_floats", ()), node.integers(f"{name}_int64s", ())
@@ -149,7 +132,7 @@ def label_encoder(node: OnnxNode) -> Value:
     else:
         default = np.array([node.integer("default_int64", -1)])
     table = np.concatenate([values, default.astype(values.dtype)])
-    return build.gather(build.constant(table), _positions(x, keys))
+    return looked_up(x, keys, table)
 
 
 @ml("OneHotEncoder")
@@ -158,8 +141,11 @@ def one_hot_encoder(node: OnnxNode) -> Value:
         raise Unsupported(NO_STRINGS)
     x, categories = build.cast(node.input(0), i64), np.array(node.integers("cats_int64s"), i64)
     if not node.flag("zeros", True):  # an unknown category fails the run
-        places = build.check_index(_positions(x, categories), categories.size, wrap=False)
-        x, categories = places, np.arange(categories.size)
+        places = looked_up(x, categories, np.arange(categories.size + 1))
+        x, categories = (
+            build.check_index(places, categories.size, wrap=False),
+            np.arange(categories.size),
+        )
     return build.cast(build.apply("equal", build.expand_dims(x, -1), categories), f32)
 
 

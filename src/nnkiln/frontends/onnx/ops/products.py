@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.frontends.common.indexing import take_along
+from nnkiln import dims
+from nnkiln.frontends.common.indexing import element_positions
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
@@ -47,21 +48,27 @@ def determinant(node: OnnxNode) -> Value:
     require(x.rank >= 2, f"it takes matrices, not {x.type}")
     size = x.shape[-1]
     square = build.reshape(x, (*x.shape[:-2], size, size))
-    rows = build.expand_dims(build.iota(size), 1)
 
-    def eliminate(k: Value, carried: Sequence[Value]) -> tuple[None, list[Value], list[Value]]:
+    def eliminate(_: Value, carried: Sequence[Value]) -> tuple[None, list[Value], list[Value]]:
+        """Takes the first column and the pivot's row away. The first row moves into the gap."""
         matrix, product = carried
-        at_k = build.reshape(k, (1,))
-        strength = build.where(rows < k, -1, build.apply("abs", build.gather(matrix, at_k, -1)))
-        best = build.expand_dims(build.arg_reduce("max", strength, -2), -1)
-        swapped = build.where(build.apply("equal", rows, best), k, rows)
-        swapped = build.where(build.apply("equal", rows, k), best, swapped)
-        matrix = take_along(matrix, build.broadcast_to(swapped, matrix.shape), -2)
-        row = build.gather(matrix, at_k, -2)
-        pivot = build.gather(row, at_k, -1)
-        ratios = build.gather(matrix, at_k, -1) / pivot
-        ratios = build.where(build.apply("equal", pivot, 0), 0, ratios)
-        return None, [matrix - ratios * row, product * build.where(best > k, -pivot, pivot)], []
+        *batch, height, width = matrix.shape
+        first = build.squeeze(build.slice_axis(matrix, -1, 0, 1), -1)
+        best = build.expand_dims(build.arg_reduce("max", build.apply("abs", first), -1), -1)
+        others = build.iota(height - 1) + 1
+        others = build.where(build.apply("equal", others, best), 0, others)
+        rows = build.reshape(matrix, (dims.product(batch) * height, width))
+        rest = build.slice_axis(rows, 1, 1, width - 1)
+        at_best, at_others = (element_positions(first.shape, at, -1) for at in (best, others))
+        column = build.squeeze(build.slice_axis(rows, 1, 0, 1), 1)
+        pivot = build.gather(column, at_best)
+        ratios = build.where(
+            build.apply("equal", pivot, 0), 0, build.gather(column, at_others) / pivot
+        )
+        less = build.gather(rest, at_others) - build.expand_dims(ratios, -1) * build.gather(
+            rest, at_best
+        )
+        return None, [less, product * build.where(best > 0, -pivot, pivot)], []
 
-    ones = build.full((*x.shape[:-2], 1, 1), 1, x.dtype)
-    return build.squeeze(flow.repeat(size, [square, ones], eliminate)[1], -2, -1)
+    ones = build.full((*x.shape[:-2], 1), 1, x.dtype)
+    return build.squeeze(flow.repeat(size, [square, ones], eliminate)[1], -1)

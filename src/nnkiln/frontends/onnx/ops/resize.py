@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.dims import Expr, Size
 from nnkiln.frontends.common import compensated, resize
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
@@ -172,7 +173,9 @@ def _resized(
     is_image = min(axes) >= 2  # then it takes the layout of the convolutions around it
     x = channels_last(x) if is_image else x
     outside, picks = None, {}
-    for stated, axis in axes.items():
+    # Inner axes are the slow ones to resample, so they are taken where the tensor is smallest.
+    grows = all(dims.at_most(axis.old, axis.new) for axis in axes.values())
+    for stated, axis in sorted(axes.items(), reverse=grows):
         index, positions = stated - is_image, _positions(axis, method.mapping, crops.get(stated))
         if method.filter is None:
             picks[index] = _picks(positions, axis, method)

@@ -6,6 +6,8 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import Unsupported
+from nnkiln.frontends.common.indexing import coordinate, flatten
+from nnkiln.frontends.common.keys import looked_up
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
@@ -25,31 +27,50 @@ def tf_idf(node: OnnxNode) -> Value:
     skips = node.integer("max_skip_count")
     if skips > MAX_SKIP:
         raise Unsupported(f"max_skip_count is {skips}; the limit is {MAX_SKIP}")
-    counts = []
+    columns = np.array(node.integers("ngram_indexes"), i64)
+    require(columns.size > 0 and columns.min() >= 0, "ngram_indexes cannot be empty or negative")
+    mode, width = node.choice("mode", "TF", "IDF", "TFIDF"), int(columns.max()) + 1
+    weights = np.array(node.reals("weights", ()) or np.ones(columns.size), f32)
+    require(weights.size == columns.size, f"{weights.size} weights do not suit the n-grams")
+    vocabulary, pool = np.unique(pool, return_inverse=True)
+    words = looked_up(tokens, vocabulary, np.arange(vocabulary.size + 1))
+    found, count = [], 0
     for length, part in enumerate(np.split(pool, node.integers("ngram_counts")[1:]), 1):
         require(part.size % length == 0, f"{part.size} tokens are not whole {length}-grams")
         grams = part.reshape(part.size // length, length)
-        total = build.full((len(grams), tokens.shape[0]), 0, f32)
-        if length in lengths:
-            gaps = range(1, 2 if length == 1 else skips + 2)
-            total = sum((_occurrences(tokens, grams, gap) for gap in gaps), total)
-        counts.append(total)
-    found, columns = build.concat(counts, 0), node.integers("ngram_indexes")
-    require(min(columns, default=-1) >= 0, "ngram_indexes cannot be empty or negative")
-    weights = np.array(node.reals("weights", ()) or [1], f32)[:, None]
-    mode = node.choice("mode", "TF", "IDF", "TFIDF")
-    if mode != "TF":
-        found = (build.clamp(found, high=1) if mode == "IDF" else found) * weights
-    zeros = build.full((max(columns) + 1, tokens.shape[0]), 0, f32)
-    scores = build.transpose(build.scatter(zeros, build.sizes(columns), found, "add"), (1, 0))
-    return build.reshape(scores, (*x.shape[:-1], max(columns) + 1))
+        if length in lengths and grams.size:
+            numbers = np.append(np.arange(len(grams)) + count, -1)
+            for gap in range(1, 2 if length == 1 else skips + 2):
+                found.append(_matches(words, vocabulary.size + 1, grams, numbers, gap))
+        count += len(grams)
+    require(count == columns.size, f"{columns.size} ngram_indexes do not suit {count} n-grams")
+    scores = build.full((tokens.shape[0] * width,), 0, f32)
+    if found:
+        gram = build.concat(found, 1)
+        places = coordinate(gram.shape, 0) * width + build.gather(build.constant(columns), gram)
+        shares = build.constant(np.ones_like(weights) if mode == "TF" else weights)
+        places, updates = (
+            flatten(build.where(gram < 0, -1, places)),
+            build.gather(shares, flatten(gram)),
+        )
+        scores = build.scatter(scores, places, updates, "replace" if mode == "IDF" else "add")
+    return build.reshape(scores, (*x.shape[:-1], width))
 
 
-def _occurrences(tokens: Value, grams: Array, gap: int) -> Value:
-    """[gram, row]: how often each n-gram occurs with its tokens `gap` apart."""
-    starts = dims.maximum(tokens.shape[1] - (grams.shape[1] - 1) * gap, 0)
-    matches = build.constant(True)
+def _matches(words: Value, base: int, grams: Array, numbers: Array, gap: int) -> Value:
+    """[row, start]: the number of the n-gram whose words stand `gap` apart there, or the last.
+
+    Words are below `base`. Each step finds a prefix from the shorter one and the next word.
+    """
+    starts = dims.maximum(words.shape[1] - (grams.shape[1] - 1) * gap, 0)
+    prefix, prefixes = build.constant(0, i64), np.zeros(len(grams), i64)
     for index, column in enumerate(grams.T):
-        shifted = build.slice_axis(tokens, 1, index * gap, starts)
-        matches = matches & build.apply("equal", shifted, column[:, None, None])
-    return build.reduce("add", build.cast(matches, f32), [2])
+        longer, keys = (
+            prefix * base + build.slice_axis(words, 1, index * gap, starts),
+            prefixes * base + column,
+        )
+        if index == grams.shape[1] - 1:
+            break
+        known, prefixes = np.unique(keys, return_inverse=True)
+        prefix = looked_up(longer, known, np.arange(known.size + 1))
+    return looked_up(longer, keys, numbers)

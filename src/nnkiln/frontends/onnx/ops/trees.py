@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Sequence, Sized
 from typing import get_args
 
 import numpy as np
 
-from nnkiln import dims, limits
 from nnkiln.errors import InvalidModel
-from nnkiln.frontends.onnx.forest import Branch, Comparison, Forest
+from nnkiln.frontends.onnx.forest import Branch, Comparison, Forest, Votes
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.ops.features import ml, samples, working_type
 from nnkiln.frontends.onnx.ops.predictors import (
@@ -20,7 +18,7 @@ from nnkiln.frontends.onnx.ops.predictors import (
     post_transform,
     transformed,
 )
-from nnkiln.ir import build, flow
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType, f32, f64, i64
@@ -29,56 +27,18 @@ from nnkiln.ir.types import Array, DType, f32, f64, i64
 COMPARISONS: tuple[Comparison, ...] = get_args(Comparison)
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
-# So many pairs of a sample and a tree advance together, which bounds the memory for any batch.
-WALKS_PER_BLOCK = 4096
-
-
-@dataclass(frozen=True)
-class Votes:
-    """Three parallel lists: a leaf, a target, and the weight that the one gives the other."""
-
-    leaves: Array
-    targets: Array
-    weights: Array
-
 
 def _scores(x: Value, forest: Forest, votes: Votes, targets: int, aggregate: str) -> Value:
     """[batch, targets]. A target that gets no vote scores zero."""
     require(len(forest.roots) > 0, "it has no trees")
+    require(targets > 0, f"it cannot have {targets} targets")
     _check_range(votes.targets, targets, "a target")
-    limits.EXPANDED_ELEMENTS.check(forest.leaves * targets, "its leaves have {} weights")
-    combine, absent = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}.get(
-        aggregate, (np.add, 0.0)
-    )
-    table = np.full((forest.leaves, targets), absent)
-    combine.at(table, (votes.leaves, votes.targets), votes.weights)
-    weights = build.constant(table, x.dtype)
-
-    def score(block: Value) -> Value:
-        reached = build.gather(weights, forest.walk(block))
-        if aggregate in ("MIN", "MAX"):
-            best = build.reduce("min" if aggregate == "MIN" else "max", reached, [1])
-            return build.where(build.apply("equal", best, absent), 0, best)
-        total = build.reduce("add", reached, [1])
-        return total / len(forest.roots) if aggregate == "AVERAGE" else total
-
-    rule = f"the trees read {forest.width} features of {x.type}"
-    build.require_at_most(forest.width, x.shape[1], rule)
-    return _in_blocks(x, max(WALKS_PER_BLOCK // len(forest.roots), 1), score)
-
-
-def _in_blocks(x: Value, most: int, compute: Callable[[Value], Value]) -> Value:
-    """`compute(x)`, for up to `most` rows at a time. The last block repeats the last row."""
-    batch = x.shape[0]
-    if dims.at_most(batch, most):
-        return compute(x)
-    blocks = dims.ceil_div(batch, most)
-    size = dims.ceil_div(batch, dims.maximum(blocks, 1))
-    rows = build.iota(size)
-    (y,) = flow.repeat(
-        blocks, [], lambda block, _: (None, [], [compute(build.gather(x, block * size + rows))])
-    )
-    return build.slice_axis(build.reshape(y, (blocks * size, y.shape[-1])), 0, 0, batch)
+    if aggregate in ("MIN", "MAX"):
+        scores = forest.scores(x, votes, targets, "min" if aggregate == "MIN" else "max")
+        absent = np.inf if aggregate == "MIN" else -np.inf
+        return build.cast(build.where(build.apply("equal", scores, absent), 0, scores), x.dtype)
+    total = forest.scores(x, votes, targets, "add")
+    return build.cast(total / len(forest.roots) if aggregate == "AVERAGE" else total, x.dtype)
 
 
 def _check_range(indices: Array | Sequence[int], count: int, what: str) -> None:

@@ -73,13 +73,14 @@ def affine_grid(node: OnnxNode) -> Value:
     theta, space = node.input(0), tuple(sizes_in(node.input(1))[2:])
     rank, aligned = len(space), node.flag("align_corners")
     require(theta.rank == 3 and rank in (2, 3), f"{theta.type} does not suit {rank} axes of space")
-    rows = build.reshape(theta, (theta.shape[0], *[1] * rank, rank, rank + 1))
+    # With the components first, the arithmetic runs along whole rows of the grid.
+    rows = build.reshape(theta, (theta.shape[0], rank, *[1] * rank, rank + 1))
     grid = _component(rows, rank)
     for axis, size in enumerate(space):
-        steps = build.cast(coordinate((*space, 1), axis), theta.dtype) * 2
+        steps = build.cast(coordinate(space, axis), theta.dtype) * 2
         unit = steps / dims.maximum(size - 1, 1) if aligned else (steps + 1) / size
         grid = grid + (unit - 1) * _component(rows, rank - 1 - axis)
-    return grid
+    return build.move_axis(grid, 1, -1)
 
 
 @lowering("DeformConv", since=19)

@@ -7,14 +7,14 @@ import numpy as np
 from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common.boxes import Boxes, columns
-from nnkiln.frontends.common.indexing import flatten, top_k
-from nnkiln.frontends.common.suppression import GONE, dropping_above, suppress
+from nnkiln.frontends.common.indexing import flatten, take_along, top_k
+from nnkiln.frontends.common.suppression import GONE, kept_boxes, suppress
 from nnkiln.frontends.mobile.operation import Operation, lowering
 from nnkiln.frontends.mobile.requantising import dequantise
 from nnkiln.frontends.mobile.small_tensors import scalar, size_of
 from nnkiln.frontends.mobile.tensors import Tensor, unsupported_types
 from nnkiln.frontends.reader import static_size
-from nnkiln.ir import build, flow
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, i32
@@ -90,25 +90,23 @@ def detection_postprocess(
     corners = _decoded(codes, anchors, scales)
     table = _class_scores(scores, corners.shape[0], num_classes)
 
-    def select(own: Value, limit: Size) -> tuple[Value, Value]:
-        return suppress(
-            lambda positions: Boxes(*columns(build.gather(corners, positions), 4)),
-            own,
-            own >= nms_score_threshold,
-            dims.minimum(limit, corners.shape[0]),
-            dropping_above(nms_iou_threshold),
-        )
+    def select(own: Value, limit: Size) -> Value:
+        """`own` is [classes, boxes]."""
+        boxes, own = Boxes(*columns(build.expand_dims(corners, 0), 4)), build.expand_dims(own, 0)
+        allowed, limit = own >= nms_score_threshold, dims.minimum(limit, corners.shape[0])
+        return build.squeeze(kept_boxes(boxes, own, allowed, limit, nms_iou_threshold), 0)
 
     if use_regular_nms:
-        limit = min(detections_per_class, max_detections)
-        kept, peaks = flow.repeat(
-            num_classes, [], lambda c, _: (None, [], select(build.gather(table, c, 1), limit))
-        )
+        by_class = build.transpose(table, (1, 0))
+        kept = select(by_class, min(detections_per_class, max_detections))
+        peaks = build.where(kept >= 0, take_along(by_class, build.clamp(kept, 0), 1), GONE)
         best, order = top_k(flatten(peaks), dims.minimum(max_detections, peaks.type.size))
         kept, classes = build.gather(flatten(kept), order), order // kept.shape[1]
         count = _count(kept >= 0)
     else:
-        kept, _ = select(build.reduce("max", table, [1]), max_detections)
+        kept = flatten(
+            select(build.expand_dims(build.reduce("max", table, [1]), 0), max_detections)
+        )
         count = _count(kept >= 0)
         best, classes = top_k(build.gather(table, kept), min(per_box, num_classes))
         kept = build.broadcast_to(build.expand_dims(kept, 1), best.shape)

@@ -2,106 +2,104 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+import numpy as np
 
 from nnkiln import TensorInfo
-from nnkiln.tools.data import numerals
+from nnkiln.runtime.core.buffers import Array
+from nnkiln.tools.data import fitting
+from nnkiln.tools.data.arrays import Decoded, OnDisk
 from nnkiln.tools.data.files import File
-from nnkiln.tools.data.fitting import sample_shape
-from nnkiln.tools.data.tables.cells import Row
+from nnkiln.tools.data.tables.bulk import Bulk, whole_rows
+from nnkiln.tools.data.tables.cells import find_separator, split_rows
 from nnkiln.tools.data.tables.columns import data_columns, headed
-from nnkiln.tools.data.tables.rows import Sheet, lines_per_sample, read_rows
+from nnkiln.tools.data.tables.gaps import Gaps
+from nnkiln.tools.data.tables.numbers import NumberReader, Numbers
+from nnkiln.tools.data.tables.rows import Sheet, read_rows
 
-Numbers: TypeAlias = list[list[int | float]]
+# The layout is judged from a head of so many characters and lines, or fewer lines if they are long.
+HEAD_CHARACTERS, HEAD_LINES, LONG_HEAD_LINES = 100_000, 60, 5
 
 
 def read_table(
     file: File, info: TensorInfo, inputs: Sequence[TensorInfo]
-) -> Numbers | dict[str, Numbers]:
+) -> Numbers | OnDisk | dict[str, Numbers] | dict[str, OnDisk]:
     """The numbers for `info`; or a column for each of several `inputs`, if headings name them."""
-    sample = sample_shape(info)
+    sample = fitting.sample_shape(info)
     sample_size = None if sample is None else math.prod(sample)
-    table = read_rows(file, sample_size)
-    header, rows = table.header, table.rows
-    if header is not None and len(inputs) > 1 and all(sample_shape(i) == () for i in inputs):
-        found = [headed(file, header, each.name) for each in inputs]
-        columns = [column for column in found if column is not None]
-        if len(columns) == len(inputs):
-            file.did("gave each input the column with its name")
-            refuse_gaps(file, table, columns, sample_size)
-            numbers = _numbers(file, rows, columns)
-            return {each.name: [[row[i]] for row in numbers] for i, each in enumerate(inputs)}
-    columns = data_columns(file, header, rows, info)
-    refuse_gaps(file, table, columns, sample_size)
-    return _numbers(file, rows, columns)
-
-
-def _numbers(file: File, rows: list[Row], columns: list[int]) -> Numbers:
-    cells = [row[column] for row in rows for column in columns]
-    decimal = file.hints.decimal or numerals.decimal_mark(cells)
-    if decimal is None:
-        line, cell = next((r.line, r[c]) for r in rows for c in columns if "," in r[c])
-        raise file.error(
-            f"the comma in {cell!r} on line {line} could mark decimals or thousands; "
-            "say which with --decimal comma or --decimal point"
+    # Only the numbers matter, and no encoding that can pass for UTF-8 spells them differently.
+    with file.open_text(errors="replace") as stream:
+        head = _head(stream, file.hints.skip_rows or 0)
+        later, text = stream.readlines(1), "".join(head)
+        separator = file.hints.separator or find_separator(text, file.hints.decimal)
+        every = split_rows(file, text, separator)
+        table = read_rows(
+            file, every, sample_size, lambda: len(later) and _count_after(file, len(head))
         )
-    if decimal == "comma":
-        file.did("read commas as decimal marks")
-    return [[_number(file, row, column, decimal) for column in columns] for row in rows]
-
-
-def _number(file: File, row: Row, column: int, decimal: str) -> int | float:
-    value = numerals.parse(row[column], decimal)
-    if value is None:
-        came = f"holds {row[column]!r:.40}, not a number" if row[column] else "is empty"
-        raise file.error(
-            f"line {row.line}, column {column + 1} {came}; "
-            "correct it, or leave it out with --drop-column or --skip-rows"
+        named = _named_columns(file, table, inputs)
+        columns = named or data_columns(file, table.header, table.rows, info)
+        gaps, reader = Gaps(table, columns), NumberReader(file, columns)
+        gaps.refuse(file, None if later else len(table.rows), sample_size)
+        numbers = reader.read(table.rows)
+        if not later:
+            by_name = {
+                each.name: [[row[i]] for row in numbers] for i, each in enumerate(inputs) if named
+            }
+            return by_name or numbers
+        takers, end = inputs if named else [info], table.rows[-1].line
+        is_long = all(each.dtype.name in ("int64", "uint64") for each in takers)
+        bulk = Bulk(
+            file, table, separator, head[:end], reader, gaps, info.dtype if is_long else None
         )
-    return value
+        blocks = itertools.chain([np.array(numbers)], bulk.blocks(head[end:] + later, stream))
+        arrays = _stored(file, blocks, takers)
+    gaps.refuse(file, arrays[takers[0].name].shape[0], sample_size)
+    return arrays if named else arrays[info.name]
 
 
-def refuse_gaps(file: File, table: Sheet, columns: list[int], sample_size: int | None) -> None:
-    if file.hints.skip_empty_rows:
-        return
-    gaps = _gaps(table, columns)
-    # Too few lines for a sample, among whole samples, are not a sample that is missing.
-    lines = lines_per_sample(sample_size, len(columns))
-    if gaps and (len(gaps) >= lines or len(table.rows) % lines):
-        more = f", like {len(gaps) - 1} more" if gaps[1:] else ""
-        raise file.error(
-            f"line {gaps[0].line} is empty of values{more}, and leaving it out would shift the "
-            "later results; fill it in, or give --skip-empty-rows if it is no sample"
-        )
+def _head(stream: TextIO, skipped: int) -> list[str]:
+    lines = [*itertools.islice(stream, skipped), *stream.readlines(HEAD_CHARACTERS)]
+    is_long = any(len(line) * HEAD_LINES > 3 * HEAD_CHARACTERS for line in lines)
+    wanted = skipped + (LONG_HEAD_LINES if is_long else HEAD_LINES)
+    return whole_rows([*lines, *itertools.islice(stream, max(wanted - len(lines), 0))], stream)
 
 
-def _gaps(table: Sheet, columns: list[int]) -> list[Row]:
-    header, rows, skipped = table
-    # In a table of one column, an empty cell is a blank line, unless those space all its rows.
-    blank = {row.line for row in skipped if not row.fields}
-    is_spaced = len(rows) > 2 and all(row.line + 1 in blank for row in rows[:-1])
-    is_narrow = all(row.fields == 1 for row in rows)
-
-    def is_gap(row: Row) -> bool:
-        if not row.fields:
-            return is_narrow and not is_spaced
-        if any(row[column] and not numerals.is_missing_mark(row[column]) for column in columns):
-            return False
-        if numerals.is_missing_mark(row[0]):
-            return True
-        return (is_narrow or row.fields > 1) and not row[0].startswith("#")
-
-    # The data starts under the header. Without one, empty rows under a title only set it off.
-    if header is not None:
-        start = header.line
-    elif any(_has_words(row) for row in skipped if row.line < rows[0].line):
-        start = rows[0].line
-    else:
-        start = min([rows[0].line, *(row.line for row in skipped if row.fields)])
-    return [row for row in skipped if row.line >= start and is_gap(row)]
+def _count_after(file: File, lines: int) -> int:
+    with file.open_text(errors="replace") as stream:
+        return sum(any(map(str.isdigit, line)) for line in itertools.islice(stream, lines, None))
 
 
-def _has_words(row: Row) -> bool:
-    return any(cell and not numerals.is_missing_mark(cell) for cell in row.cells)
+def _named_columns(file: File, table: Sheet, inputs: Sequence[TensorInfo]) -> list[int]:
+    are_columns = all(
+        i.shape and set(i.shape[1:]) <= {1} and not fitting.sample_shape(i) for i in inputs
+    )
+    if table.header is None or len(inputs) < 2 or not are_columns:
+        return []
+    found = (headed(file, table.header, each.name) for each in inputs)
+    columns = [column for column in found if column is not None]
+    if len(columns) < len(inputs):
+        return []
+    file.did("gave each input the column with its name")
+    return columns
+
+
+def _stored(file: File, blocks: Iterable[Array], inputs: Sequence[TensorInfo]) -> dict[str, OnDisk]:
+    """All the columns for one input, or one for each of several. Real values wait as float64."""
+    decoded = {info.name: Decoded(file) for info in inputs}
+    doubtful = {i.name for i in inputs if i.quantization is not None and i.dtype.kind in "iu"}
+    quantised = set(doubtful)
+    for block in blocks:
+        for info, part in zip(inputs, np.hsplit(block, len(inputs)), strict=True):
+            if info.name not in quantised:
+                decoded[info.name].append(fitting.converted(file, part, info))
+                continue
+            decoded[info.name].append(part.astype(float))
+            doubtful -= set() if fitting.can_be_stored(part, info) else {info.name}
+    for info in inputs:
+        if info.name in doubtful and file.hints.values is None:
+            raise fitting.real_or_stored(file, info)
+    return {name: rows.array() for name, rows in decoded.items()}

@@ -28,11 +28,9 @@ class Row:
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def split_rows(file: File) -> list[Row]:
+def split_rows(file: File, text: str, separator: str, lines_above: int = 0) -> list[Row]:
     """Every row, even the blank ones."""
-    # Only the numbers matter, and no encoding that can pass for UTF-8 spells them differently.
-    text = file.text(errors="replace").rstrip("\x1a")
-    separator = file.hints.separator or _separator(text, file.hints.decimal)
+    text = text.rstrip("\x1a")
     if separator == " ":
         text = text.replace("\t", " ")
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -42,13 +40,13 @@ def split_rows(file: File) -> list[Row]:
             cells = [cell.strip().strip("\ufeff") for cell in record]
             while cells and not cells[-1]:
                 cells.pop()
-            rows.append(Row(reader.line_num, cells, len(record)))
+            rows.append(Row(lines_above + reader.line_num, cells, len(record)))
     except csv.Error as error:
-        raise file.error(f"line {reader.line_num} is not CSV: {error}") from None
+        raise file.error(f"line {lines_above + reader.line_num} is not CSV: {error}") from None
     return rows
 
 
-def _separator(text: str, decimal: str | None) -> str:
+def find_separator(text: str, decimal: str | None) -> str:
     """Judged by the line that is most like data, since a title may hold any punctuation."""
     line = max(text.split("\n"), key=_likeness_to_data)
     candidates = _SEPARATORS.rstrip(",") if decimal == "comma" and '"' not in line else _SEPARATORS

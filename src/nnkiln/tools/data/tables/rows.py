@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nnkiln.tools.data import numerals
 from nnkiln.tools.data.files import File
 from nnkiln.tools.data.tables import headers
-from nnkiln.tools.data.tables.cells import Row, split_rows
+from nnkiln.tools.data.tables.cells import Row
 
 _TOTALS = ("grand total", "sum", "total", "totals")
 _UNIT = re.compile(r"|[-%]|\(.*\)|\[.*\]")
@@ -21,10 +22,13 @@ class Sheet(NamedTuple):
     header: Row | None
     rows: list[Row]
     skipped: list[Row]
+    model: Row  # one of the data that lacks nothing
 
 
-def read_rows(file: File, sample_size: int | None) -> Sheet:
-    every = split_rows(file)
+def read_rows(
+    file: File, every: list[Row], sample_size: int | None, count_later: Callable[[], int]
+) -> Sheet:
+    """`every` row of the file or of its head. `count_later` counts the later lines of data."""
     rows = [row for row in every if row.cells]
     given = file.hints.skip_rows
     numeric = (row for row in rows if not _is_text(row))
@@ -36,7 +40,8 @@ def read_rows(file: File, sample_size: int | None) -> Sheet:
     header = _header(rows[:start], len(model.cells))
     data = _data(rows[start:], header, model)
     is_named = header is not None and len(header.cells) == len(model.cells)
-    if given is None and not is_named and len(data) > 1 and _heads(file, data, model, sample_size):
+    may_be_headed = given is None and not is_named and len(data) > 1
+    if may_be_headed and _heads(file, data, model, sample_size, count_later):
         header, *data = data
         data = _data(
             list(itertools.dropwhile(lambda r: _is_heading(r, model), data)), header, model
@@ -44,26 +49,36 @@ def read_rows(file: File, sample_size: int | None) -> Sheet:
     if not data:
         raise file.error("it holds no row of numbers")
     used = {row.line for row in data}
-    if skipped := [row.line for row in every if row.fields and row.line not in used]:
-        lines = ", ".join(map(str, skipped[:8])) + (", ..." if skipped[8:] else "")
-        file.did(f"skipped what is not data: line{'s' if skipped[1:] else ''} {lines}")
+    say_skipped(file, [row.line for row in every if row.fields and row.line not in used])
     above = [row for row in every if (given or 0) < row.line < data[-1].line]
-    return Sheet(header, data, [row for row in above if row.line not in used])
+    return Sheet(header, data, [row for row in above if row.line not in used], model)
+
+
+def say_skipped(file: File, lines: list[int]) -> None:
+    if lines:
+        listed = ", ".join(map(str, lines[:8])) + (", ..." if lines[8:] else "")
+        file.did(f"skipped what is not data: line{'s' if lines[1:] else ''} {listed}")
+
+
+def is_total(first_cell: str) -> bool:
+    return first_cell.lower().rstrip(":") in _TOTALS
 
 
 def _data(rows: list[Row], header: Row | None, model: Row) -> list[Row]:
-    data = [row for row in rows if not _is_remark(row, model)]
+    data = [row for row in rows if not is_remark(row, model)]
     if header is not None:
         others = [row for row in data if row.cells != header.cells]
         # A row that equals a header of numbers may well be data.
         if not all(map(numerals.is_number, header.cells)) or headers.stands_out(header, others):
             data = others
-    if len(data) > 1 and data[-1][0].lower().rstrip(":") in _TOTALS:
+    if len(data) > 1 and is_total(data[-1][0]):
         data.pop()
     return data
 
 
-def _heads(file: File, data: list[Row], model: Row, sample_size: int | None) -> bool:
+def _heads(
+    file: File, data: list[Row], model: Row, sample_size: int | None, count_later: Callable[[], int]
+) -> bool:
     """Whether the first row with numbers is a header."""
     first = data[0]
     below = [row for row in data if row.cells != first.cells and not _is_text(row)]
@@ -74,8 +89,8 @@ def _heads(file: File, data: list[Row], model: Row, sample_size: int | None) -> 
         return False
     # Where several rows make a sample, their count shows whether there is one too many.
     lines = lines_per_sample(sample_size, len(model.cells))
-    if lines > 2 and len(data) % lines < 2:
-        return len(data) % lines == 1
+    if lines > 2 and (spare := (len(data) + count_later()) % lines) < 2:
+        return spare == 1
     shown = ", ".join(first.cells[:4]) + ", ..." * (len(first.cells) > 4)
     raise file.error(
         f"line {first.line} ({shown:.60}) could be a header of numbers; give "
@@ -106,7 +121,7 @@ def _is_text(row: Row) -> bool:
     return not any(map(numerals.is_number, row.cells))
 
 
-def _is_remark(row: Row, model: Row) -> bool:
+def is_remark(row: Row, model: Row) -> bool:
     """A comment or a footer, as opposed to a row of data with something wrong.
 
     `model` is a row of data that lacks nothing.
@@ -121,7 +136,7 @@ def _is_remark(row: Row, model: Row) -> bool:
 def _is_heading(row: Row, model: Row) -> bool:
     if _is_cut_short(row, model):
         return False
-    if _is_text(row) or _is_remark(row, model):
+    if _is_text(row) or is_remark(row, model):
         return True
     return bool(row[0]) and not numerals.is_number(row[0]) and len(row.cells) < len(model.cells)
 
