@@ -14,7 +14,7 @@ import click
 import nnkiln.compat
 from nnkiln.cli import main
 
-MODULES = ["nnkiln", "nnkiln.quant", "nnkiln.nnapi", "nnkiln.primitives"] + [
+MODULES = ["nnkiln", "nnkiln.quant", "nnkiln.nnapi", "nnkiln.primitives", "nnkiln.compat"] + [
     f"nnkiln.compat.{module.name}"
     for module in pkgutil.iter_modules(nnkiln.compat.__path__)
     if not module.name.startswith("_")

@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx.defs
 
 from nnkiln.frontends.nnapi import operations as nnapi
-from nnkiln.frontends.onnx import ops, schemas  # noqa: F401 - importing them registers them
+from nnkiln.frontends.onnx import legacy, ops, schemas  # noqa: F401 - importing them registers them
 from nnkiln.frontends.onnx.node import lowering
 from nnkiln.frontends.tflite import lowerings as tflite
 from nnkiln.frontends.tflite.schema import OPERATORS
@@ -42,7 +42,7 @@ def onnx_sections() -> Iterator[str]:
             usable = schemas.has_body(schema) and "seed" not in schema.attributes
             (inlined if usable else refused)[schema.domain].add(schema.name)
     yield "## ONNX operators"
-    for domain in sorted({*lowered, *inlined, *refused}):
+    for domain in sorted({*lowered, *inlined, *refused} - {legacy.HIDDEN}):
         label = domain or "ai.onnx"
         yield from listing(label, lowered[domain])
         yield from listing(f"{label}, through the standard's function body", inlined[domain])

@@ -12,6 +12,10 @@ class InvalidModel(Error):
     """The model is damaged, or breaks the rules of its own format."""
 
 
+class NotAModel(InvalidModel):
+    """The file cannot even be parsed."""
+
+
 class Unsupported(Error):
     """The model is valid, but needs something that nnkiln cannot do.
 

@@ -8,7 +8,12 @@ from contextlib import contextmanager
 from nnkiln.errors import Unsupported
 
 # As in pyproject.toml. The ray extra is not here, since nnkiln never imports Ray.
-EXTRA_OF = {"huggingface_hub": "hub", "pillow": "images", "pyopencl": "opencl"}
+EXTRA_OF = {
+    "huggingface_hub": "hub",
+    "onnxscript": "torch",
+    "pillow": "images",
+    "pyopencl": "opencl",
+}
 
 
 def install_command(package: str) -> str:

@@ -174,3 +174,91 @@ def test_magika_gives_the_same_labels(monkeypatch):
     assert [r.output.label for r in found] == [r.output.label for r in expected]
     assert [r.score for r in found] == pytest.approx([r.score for r in expected], abs=1e-4)
     assert {"python", "png", "toml", "wav"} <= {r.output.label for r in found}
+
+
+def parsed(text):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+
+
+def test_what_libraries_read(tmp_path):
+    model = parsed("g (float[a, b, ?] x) => (float[a, b, ?] y) { y = Neg(x) }")
+    for value in (*model.graph.input, *model.graph.output):
+        for dimension, name in zip(value.type.tensor_type.shape.dim, ["?", "None"], strict=False):
+            dimension.dim_param = name
+    onnx.helper.set_model_props(model, {"empty": ""})
+    onnx.save(model, tmp_path / "m.onnx")
+    seen = [
+        (
+            ports(s),
+            s._model_path,
+            s._providers,
+            s._provider_options,
+            s.get_modelmeta().custom_metadata_map,
+        )
+        for s in both(tmp_path / "m.onnx")
+    ]
+    assert seen[0] == seen[1]
+
+
+def test_type_codes_and_dlpack(ort):
+    array = np.arange(6, dtype=np.int32).reshape(2, 3)
+    value = ort.OrtValue.from_dlpack(array)
+    assert (value.element_type(), value.tensor_size_in_bytes(), value.has_value()) == (6, 24, True)
+    assert np.shares_memory(np.from_dlpack(value), array)
+    assert ort.OrtValue.ortvalue_from_shape_and_type([2], 10).data_type() == "tensor(float16)"
+    assert ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, 12).numpy().dtype == np.uint32
+
+
+def test_a_folder_for_external_data(ort, tmp_path):
+    model = parsed("g (float[4] x) => (float[4] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1, 2, 3, 4]), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    options = ort.SessionOptions()
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(tmp_path)
+    )
+    session = ort.InferenceSession((tmp_path / "m.onnx").read_bytes(), options)
+    assert session.run(None, {"x": np.ones(4, np.float32)})[0].tolist() == [2, 3, 4, 5]
+
+
+def test_a_feed_overrides_an_initializer(ort):
+    text = "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {3, 4}> { y = Mul(x, w) }"
+    session, x = ort.InferenceSession(parsed(text).SerializeToString()), np.float32([1, 2])
+    assert [(w.name, w.shape) for w in session.get_overridable_initializers()] == [("w", [2])]
+    assert [each.name for each in session.get_inputs()] == ["x"]
+    for feed, expected in [({}, [3, 8]), ({"w": x}, [1, 4]), ({"w": -x}, [-1, -4]), ({}, [3, 8])]:
+        assert session.run(["y"], {"x": x, **feed})[0].tolist() == expected
+
+
+def test_only_outputs_that_save_work_are_left_out():
+    text = "g (float[256, 256] x) => (cheap, dear) { cheap = ReduceMax(x)  dear = MatMul(x, x) }"
+    session, x = ours.InferenceSession(parsed(text).SerializeToString()), np.eye(256, dtype="f4")
+    assert session.run(["cheap"], {"x": 2 * x})[0].item() == 2
+    assert session.model.stats().runs == 0
+    assert np.array_equal(session.run(["dear"], {"x": 2 * x})[0], 4 * x)
+    assert session.model.stats().runs == 1
+
+
+@pytest.mark.parametrize("source", ["absent.onnx", b"\xff" * 40, "unknown operator"])
+def test_errors_of_loading(source):
+    if source == "unknown operator":
+        model = parsed("g (float[2] x) => (float[2] y) { y = acme.Twice(x) }")
+        model.opset_import.append(onnx.helper.make_opsetid("acme", 1))
+        source = model.SerializeToString()
+    with pytest.raises(Exception) as theirs:
+        onnxruntime.InferenceSession(source)
+    with pytest.raises(nnkiln.Error) as caught:
+        ours.InferenceSession(source)
+    assert theirs.typename in [kind.__name__ for kind in caught.type.__mro__]
+
+
+def test_set_seed(monkeypatch):
+    monkeypatch.setattr("nnkiln.compat._ort_options._seeds", iter(()))
+    source = parsed(
+        "g () => (float[9] y) { y = RandomUniform <shape = [9]> () }"
+    ).SerializeToString()
+    draws = []
+    for seed in (1, 1, 2):
+        ours.set_seed(seed)
+        draws.append(ours.InferenceSession(source).run(None, {})[0].tolist())
+    assert draws[0] == draws[1] != draws[2]

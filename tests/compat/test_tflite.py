@@ -255,3 +255,23 @@ def test_what_has_no_counterpart_is_refused():
         ours.load_delegate("libedgetpu.so.1")
     with pytest.raises(nnkiln.Error, match="intermediate"):
         ours.Interpreter(model_content=write(difference()), experimental_preserve_all_tensors=True)
+
+
+def test_resizing_an_output_and_the_details_of_each_subgraph():
+    def graph(operator, size):
+        x, y = (Tensor(np.float32, (1, size), dynamic=(0,)) for _ in range(2))
+        return Graph([x], [y], [node(operator, [x], y)])
+
+    data, seen = write(graph("NEG", 2), graph("ABS", 5)), []
+    for kind in (ours.Interpreter, litert.Interpreter):
+        interpreter = kind(model_content=data)
+        for index in (0, 1):
+            interpreter.resize_tensor_input(index, [3, 2], strict=True)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, np.ones((3, 2), np.float32))
+        interpreter.invoke()
+        details = [each for number in (0, 1) for each in interpreter.get_tensor_details(number)]
+        seen.append([interpreter.get_tensor(1).tolist(), *(list(d["shape"]) for d in details)])
+        with pytest.raises(ValueError):
+            interpreter.get_tensor_details(2)
+    assert seen[0] == seen[1]

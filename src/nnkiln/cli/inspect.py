@@ -16,6 +16,7 @@ from nnkiln.errors import Unsupported
 from nnkiln.loading import internals
 from nnkiln.program.abi import THREADS
 from nnkiln.program.program import Program
+from nnkiln.program.signature import type_name
 from nnkiln.system.processor import host_processor
 from nnkiln.tools.console import grouped, print_json, print_table, say
 from nnkiln.tools.data.fitting import describe
@@ -91,7 +92,7 @@ def _costs(model: nnkiln.Model, program: Program) -> dict[str, Any]:
 
 
 def _as_json(info: TensorInfo) -> dict[str, Any]:
-    return asdict(info) | {"dtype": str(info.dtype)}
+    return asdict(info) | {"dtype": type_name(info.dtype)}
 
 
 def _show_structure(rows: Sequence[tuple[str, TensorInfo]], operators: dict[str, int]) -> None:

@@ -87,6 +87,7 @@ def verify(
         if peer.rounding == "micro" and "rounding" not in options:
             note("compiling with --rounding micro, which is TFLite Micro's rule")
             options["rounding"] = peer.rounding
+    options["seed"] = 0  # that of the reference interpreter
     model = nnkiln.load(source, **options)
     reference = Reference(model)
     samples = draw_samples(

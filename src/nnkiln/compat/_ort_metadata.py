@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from nnkiln import Model, TensorInfo
+from nnkiln.compat._ort_types import tensor_type
 from nnkiln.loading import internals
 
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
 _CUSTOM = "custom."
 
 
@@ -50,44 +48,34 @@ def model_metadata(text: Mapping[str, str]) -> ModelMetadata:
     )
 
 
-def tensor_type(dtype: np.dtype[np.generic]) -> str:
-    return f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name)})"
-
-
-def node_args(model: Model) -> tuple[list[NodeArg], list[NodeArg]]:
-    """The inputs and the outputs."""
+def node_args(model: Model) -> tuple[list[NodeArg], list[NodeArg], list[NodeArg]]:
+    """The inputs, the outputs, and the initializers that a feed may replace."""
     description = internals.description_of(model)
-    declared = {port.name: port.info for port in (*description.inputs, *description.outputs)}
-    names = {name for info in declared.values() for name in _named_sizes(info)}
+    ports = (*description.inputs, *description.outputs, *description.overridable)
+    declared = {port.name: port.info for port in ports}
+    words = {s: s for info in declared.values() for s in info.shape or () if isinstance(s, str)}
+    words |= description.spellings
     zipmaps = internals.zipmap_keys(model)
 
     def node_arg(info: TensorInfo) -> NodeArg:
         if info.name in zipmaps:
             key = "string" if any(isinstance(key, str) for key in zipmaps[info.name]) else "int64"
             return NodeArg(info.name, f"seq(map({key},tensor(float)))", [])
-        return NodeArg(info.name, tensor_type(info.dtype), _shape(info, declared[info.name], names))
+        return NodeArg(info.name, tensor_type(info.dtype), _shape(info, declared[info.name], words))
 
-    return list(map(node_arg, model.inputs)), list(map(node_arg, model.outputs))
-
-
-def _named_sizes(info: TensorInfo) -> list[str]:
-    """Without the names that the front end made up for sizes that have none."""
-    return [
-        size
-        for axis, size in enumerate(info.shape or ())
-        if isinstance(size, str) and size.rstrip("_") != f"{info.name}_{axis}".lstrip("?")
-    ]
+    inputs, outputs = (list(map(node_arg, infos)) for infos in (model.inputs, model.outputs))
+    return inputs, outputs, [node_arg(port.info) for port in description.overridable]
 
 
 def _shape(
-    found: TensorInfo, declared: TensorInfo, names: Collection[str]
+    found: TensorInfo, declared: TensorInfo, words: Mapping[str, str]
 ) -> list[int | str | None]:
     """A size that compiling found comes first, then the file's word, then a name passed along."""
     actual = found.shape or ()
     stated = declared.shape if declared.shape and len(declared.shape) == len(actual) else actual
     return [
-        size
-        if isinstance(size, int)
-        else next((s for s in (said, size) if isinstance(s, int) or s in names), None)
+        next(s for s in (size, said) if isinstance(s, int))
+        if isinstance(size, int) or isinstance(said, int)
+        else words.get(said) or words.get(size) or None
         for size, said in zip(actual, stated, strict=True)
     ]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from nnkiln.compat._finder import is_installed
 from nnkiln.errors import Unsupported
 from nnkiln.program.abi import MAX_THREADS
+from nnkiln.system.quotas import usable_cores
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -58,7 +62,7 @@ class RunOptions(_Settings):
 
 @dataclass(slots=True)
 class SessionOptions(_Settings):
-    """An `intra_op_num_threads` of 0 means one thread, where ONNX Runtime takes every core."""
+    """An `intra_op_num_threads` of 0 is one thread; after `install`, one for each core."""
 
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
@@ -88,9 +92,26 @@ class SessionOptions(_Settings):
         raise Unsupported(f"{path} holds operators for ONNX Runtime, which nnkiln cannot call")
 
 
+_seeds: Iterator[int] = iter(())
+
+
+def set_seed(seed: int) -> None:
+    """Makes the random operators of the sessions that follow repeatable."""
+    global _seeds
+    _seeds = (each % 2**64 for each in itertools.count(seed))
+
+
+def data_folder(options: SessionOptions) -> str | None:
+    return options._entries.get("session.model_external_initializers_file_folder_path")
+
+
 def load_options(options: SessionOptions) -> dict[str, Any]:
     flush = options._entries.get("session.set_denormal_as_zero") == "1"
+    threads = options.intra_op_num_threads
+    if threads < 1:
+        threads = usable_cores() if is_installed() else 1
     return {
-        "threads": min(max(options.intra_op_num_threads, 1), MAX_THREADS),
+        "threads": min(threads, MAX_THREADS),
+        "seed": next(_seeds, None),
         "denormals": "flush" if flush else "keep",
     }

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.compat._ort_metadata import tensor_type
+from nnkiln.compat._ort_errors import InvalidArgument
+from nnkiln.compat._ort_types import numpy_type, tensor_type, type_code
 from nnkiln.errors import Unsupported
 from nnkiln.runtime.core.buffers import Array
 
@@ -34,7 +35,25 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, numpy_type(element_type)), device_type)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """Reads the same bytes as another type of the same size."""
+        dtype = numpy_type(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise InvalidArgument(f"elements of {data.dtype} cannot be read as {dtype}")
+        return cls(data.view(dtype))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls(np.from_dlpack(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
 
     def numpy(self) -> Array:
         return self._array
@@ -51,14 +70,29 @@ class OrtValue:
     def data_type(self) -> str:
         return tensor_type(self._array.dtype)
 
+    def element_type(self) -> int:
+        return type_code(self._array.dtype)
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
     def data_ptr(self) -> int:
         return self._array.ctypes.data
 
     def device_name(self) -> str:
         return "cpu"
 
+    def has_value(self) -> bool:
+        return True
+
     def is_tensor(self) -> bool:
         return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False
 
 
 class IOBinding:

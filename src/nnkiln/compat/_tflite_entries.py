@@ -151,26 +151,27 @@ class Entry:
         return nnkiln.load(data, signature=self._signature, **self._file.options)
 
     def details(self, index: int) -> dict[str, Any]:
-        spec, quant = self.specs[index], self.specs[index].quant
-        shape = self.shapes.get(index, spec.shape)
-        whole = quant is not None and quant.axis is None
-        return {
-            "name": spec.name,
-            "index": index,
-            "shape": np.array(shape, np.int32),
-            "shape_signature": np.array(
-                spec.signature if -1 in spec.signature else shape, np.int32
-            ),
-            "dtype": spec.dtype.type,
-            "quantization": (quant.scale, quant.zero_point) if quant and whole else (0.0, 0),
-            "quantization_parameters": {
-                "scales": np.array(quant.scales if quant else (), np.float32).ravel(),
-                "zero_points": np.array(quant.zero_points if quant else (), np.int32).ravel(),
-                "quantized_dimension": (quant.axis or 0) if quant else 0,
-                "block_size": 0,
-            },
-            "sparsity_parameters": {},
-        }
+        return details(self.specs[index], index, self.shapes[index])
+
+
+def details(spec: TensorSpec, index: int, shape: Shape) -> dict[str, Any]:
+    quant = spec.quant
+    whole = quant is not None and quant.axis is None
+    return {
+        "name": spec.name,
+        "index": index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(spec.signature if -1 in spec.signature else shape, np.int32),
+        "dtype": spec.dtype.type,
+        "quantization": (quant.scale, quant.zero_point) if quant and whole else (0.0, 0),
+        "quantization_parameters": {
+            "scales": np.array(quant.scales if quant else (), np.float32).ravel(),
+            "zero_points": np.array(quant.zero_points if quant else (), np.int32).ravel(),
+            "quantized_dimension": (quant.axis or 0) if quant else 0,
+            "block_size": 0,
+        },
+        "sparsity_parameters": {},
+    }
 
 
 def allows(spec: TensorSpec, shape: Shape) -> bool:

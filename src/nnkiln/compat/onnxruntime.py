@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import nnkiln
+from nnkiln.compat._finder import VERSIONS
+from nnkiln.compat._ort_errors import InvalidArgument, loading
 from nnkiln.compat._ort_metadata import ModelMetadata, NodeArg, model_metadata, node_args
 from nnkiln.compat._ort_options import (
     ExecutionMode,
@@ -15,11 +18,13 @@ from nnkiln.compat._ort_options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    data_folder,
     load_options,
+    set_seed,
 )
+from nnkiln.compat._ort_parts import Parts
 from nnkiln.compat._ort_values import IOBinding, OrtValue
 from nnkiln.loading import internals
-from nnkiln.runtime.core.arguments import check_names
 from nnkiln.runtime.core.buffers import Array
 
 __all__ = [
@@ -41,17 +46,13 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
-# The release whose interface this follows, for programs that choose their calls by it.
-__version__ = "1.32.0"
+__version__ = VERSIONS["onnxruntime"]
 
 _CPU = "CPUExecutionProvider"
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
-
-
-class InvalidArgument(nnkiln.InvalidInput, ValueError):
-    """A run's arguments are wrong. ONNX Runtime raises a ValueError for some such mistakes."""
 
 
 class InferenceSession:
@@ -71,10 +72,19 @@ class InferenceSession:
             warnings.warn("no profile is written; use `nnkiln bench --profile`", stacklevel=2)
         if options.optimized_model_filepath:
             warnings.warn("no optimised model is written; nnkiln caches its own", stacklevel=2)
-        shapes = _overridden_shapes(path_or_bytes, options._dimensions)
-        self.model = nnkiln.load(path_or_bytes, shapes=shapes, **load_options(options))
+        # Optimum and others read these three.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
+        with loading(path_or_bytes):
+            folder = data_folder(options)
+            source = internals.with_data_folder(path_or_bytes, folder) if folder else path_or_bytes
+            shapes = _overridden_shapes(source, options._dimensions)
+            self._parts = Parts(source, {"shapes": shapes, **load_options(options)})
+        self.model = self._parts.whole
         self._zipmaps = internals.zipmap_keys(self.model)
-        self._output_names = [info.name for info in self.model.outputs]
+        self._texts = [info.name for info in self.model.outputs if info.dtype.kind == "U"]
+        self._node_args = node_args(self.model)
 
     def run(
         self,
@@ -87,6 +97,9 @@ class InferenceSession:
         for name, keys in self._zipmaps.items():
             if not output_names or name in output_names:
                 outputs[name] = [dict(zip(keys, r, strict=True)) for r in outputs[name].tolist()]
+        for name in self._texts:
+            if name in outputs:
+                outputs[name] = outputs[name].astype(object)
         return [outputs[name] for name in output_names] if output_names else [*outputs.values()]
 
     def run_async(
@@ -126,7 +139,7 @@ class InferenceSession:
     ) -> None:
         names = list(iobinding._buffers)
         if not names:
-            raise InvalidArgument(f"no output is bound; the outputs are {self._output_names}")
+            raise InvalidArgument(f"no output is bound; the outputs are {self._parts.output_names}")
         outputs = self._run(names, iobinding._inputs, run_options, iobinding._buffers)
         iobinding._results = [outputs[name] for name in names]
 
@@ -140,21 +153,19 @@ class InferenceSession:
         if options is not None and options.terminate:
             raise nnkiln.InvalidState("the run was not started, because terminate is set")
         try:
-            if output_names:
-                check_names(output_names, self._output_names, "output")
-            return self.model.run(feed, out=out)
+            return self._parts.model_for(output_names, feed).run(feed, out=out)
         except nnkiln.InvalidInput as error:
             raise InvalidArgument(*error.args) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return node_args(self.model)[0]
+        return list(self._node_args[0])
 
     def get_outputs(self) -> list[NodeArg]:
-        return node_args(self.model)[1]
+        return list(self._node_args[1])
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None: weights are packed while compiling."""
-        return []
+        """The first run that feeds some of these compiles a model that takes them."""
+        return list(self._node_args[2])
 
     def get_modelmeta(self) -> ModelMetadata:
         return model_metadata(internals.description_of(self.model).metadata)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 import nnkiln
-from nnkiln.compat._tflite_entries import Entry, ModelFile, allows
+from nnkiln.compat._tflite_entries import Entry, ModelFile, allows, details
 from nnkiln.loading import internals
 from nnkiln.program.abi import MAX_THREADS
 from nnkiln.runtime.core.buffers import Array
@@ -97,14 +97,16 @@ class Interpreter:
         self, input_index: int, tensor_size: Sequence[int], strict: bool = False
     ) -> None:
         """Unless `strict`, even a size that the file fixes may change; that compiles anew."""
-        self._require_input(input_index)
+        if input_index not in self._main.outputs:
+            self._require_input(input_index)
         shape = tuple(int(size) for size in tensor_size)
         spec = self._main.specs[input_index]
         if min(shape, default=0) < 0 or (strict and not allows(spec, shape)):
             raise _RuntimeError(
                 f"cannot resize {spec.name!r}, which is {list(spec.signature)}, to {list(shape)}"
             )
-        self._main.resize(input_index, shape)
+        if input_index in self._main.inputs:  # as in LiteRT, the inputs decide an output's shape
+            self._main.resize(input_index, shape)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._require_input(tensor_index)
@@ -129,9 +131,15 @@ class Interpreter:
     def get_output_details(self) -> list[dict[str, Any]]:
         return [self._main.details(index) for index in self._main.outputs]
 
-    def get_tensor_details(self) -> list[dict[str, Any]]:
-        """The first subgraph's tensors. Those inside it have the shapes that the file states."""
-        return [self._main.details(index) for index in range(len(self._main.specs))]
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        """Tensors inside a subgraph have the shapes that the file states."""
+        subgraphs = self._file.parsed.subgraphs
+        if not 0 <= subgraph_index < len(subgraphs):
+            raise _ValueError(f"there is no subgraph {subgraph_index}, of {len(subgraphs)}")
+        entries = [self._main, *(runner._entry for runner in self._runners.values())]
+        shapes = next((entry.shapes for entry in entries if entry.subgraph == subgraph_index), {})
+        specs = enumerate(subgraphs[subgraph_index].tensors)
+        return [details(spec, index, shapes.get(index, spec.shape)) for index, spec in specs]
 
     def num_subgraphs(self) -> int:
         return len(self._file.parsed.subgraphs)

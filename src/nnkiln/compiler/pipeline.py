@@ -49,6 +49,7 @@ def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
         slots=dict(assembly.slots),
         kernels=tuple(assembly.kernels),
         extensions=tuple((index, output, axis) for index, output, axis in plan.extensions),
+        draws=network.draws,
     )
 
 

@@ -63,6 +63,6 @@ def export(
     if self_test is False:
         return files.write(built, folder)
     pinned = {port.name: port.info.shape or () for port in network.inputs}
-    model = load(source, **options._replace(shapes=pinned, denormals="keep")._asdict())
+    model = load(source, **options._replace(shapes=pinned, denormals="keep", seed=0)._asdict())
     inputs = selftest.seeded_inputs(network.inputs) if self_test is True else self_test
     return files.write(built, folder, selftest.program(built.interface, model, inputs))

@@ -8,6 +8,7 @@ from enum import IntEnum
 from urllib.parse import quote
 
 from nnkiln import dims
+from nnkiln.errors import Unsupported
 from nnkiln.program.signature import Port
 from nnkiln.targets import Target
 
@@ -113,7 +114,7 @@ _HEADER = """\
 {sizes}
 
 {tensors}
-
+{texts}
 /* What {name}_run returns. */
 {results}
 
@@ -163,6 +164,33 @@ const {name}_info *{name}_query(void);
 """
 
 
+_TEXTS = """
+/* A tensor of strings holds a uint32_t for each: its place in this list of UTF-8 strings, which is
+ * in the order of strcmp. For a string that is not here, give {NAME}_TEXTS. */
+#define {NAME}_TEXTS {count}
+static inline const char *{name}_text(uint32_t id) {{
+    static const char *const texts[] = {{
+{lines}        0}};
+    return texts[id < {count}u + 1 ? id : {count}u];
+}}
+"""
+
+
+def _texts(interface: Interface) -> str:
+    texts = next((port.texts for port in interface.ports if port.texts is not None), None)
+    if texts is None:
+        return ""
+    if any("\0" in text for text in texts):
+        raise Unsupported("a string of the model holds a zero byte, which would end it in C")
+    lines = "".join(f'        "{"".join(map(_in_literal, text.encode()))}",\n' for text in texts)
+    name = interface.name
+    return _TEXTS.format(name=name, NAME=name.upper(), count=len(texts), lines=lines)
+
+
+def _in_literal(byte: int) -> str:
+    return chr(byte) if 32 <= byte < 127 and byte not in b'"?\\' else f"\\{byte:03o}"
+
+
 def header(interface: Interface, target: Target, stack_bytes: int | None) -> str:
     prefix = interface.name.upper()
 
@@ -189,6 +217,7 @@ def header(interface: Interface, target: Target, stack_bytes: int | None) -> str
         version=ABI_VERSION,
         sizes="\n".join(sizes),
         tensors="\n".join(tensors),
+        texts=_texts(interface),
         results="\n".join(define(code.name, code.value, _MEANINGS[code]) for code in Result),
         types="\n".join(define(f"TYPE_{t.upper()}", code) for code, t in enumerate(TYPES, 1)),
         rank_room=interface.rank_room,

@@ -14,6 +14,7 @@ from nnkiln.exporting.interface import Interface
 from nnkiln.ir.types import Array
 from nnkiln.program.signature import Port
 from nnkiln.runtime.core.arguments import check_names, clean_array
+from nnkiln.runtime.core.texts import to_ids
 from nnkiln.runtime.model import Model
 
 # Of an output's largest magnitude, by the bytes of its type. Targets sum in different orders, and
@@ -134,9 +135,10 @@ def program(interface: Interface, model: Model, given: Mapping[str, Any]) -> str
         raise InvalidInput(f"self_test must be True, False or a dict of inputs, not {given!r}")
     check_names(given, names, "input")
     try:
-        expected = list(model.run(given).values())
+        results = zip(model.run(given).values(), interface.outputs, strict=True)
     except InvalidInput as error:
         raise InvalidInput(f"the model refuses the self-test's input: {error}") from None
+    expected = [x if port.texts is None else to_ids(x, port) for x, port in results]
     inputs = [clean_array(given[port.name], port) for port in interface.inputs]
     data = [_recorded(f"input_{index}", array) for index, array in enumerate(inputs)]
     for index, array in enumerate(expected):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from nnkiln.errors import InvalidInput, InvalidModel
+from nnkiln.errors import InvalidInput, InvalidModel, NotAModel
 from nnkiln.frontends.reader import Reader
+from nnkiln.program.signature import Part
 
 _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -28,11 +29,12 @@ def open_reader(
     *,
     path: Path | None = None,
     rounding: str | None = None,
-    signature: str | None = None,
+    signature: str | Part | None = None,
 ) -> Reader:
     """`path` is the model's file, from which its external data is found."""
     if not data:
         raise InvalidModel("the file is empty")
+    part, signature = (signature, None) if isinstance(signature, Part) else (None, signature)
     if data[4:8] == b"TFL3":
         from nnkiln.frontends.tflite import TfliteReader
 
@@ -45,7 +47,7 @@ def open_reader(
         return TosaReader(bytes(data), signature)
     for prefix, what in _NOT_MODELS.items():
         if data[: len(prefix)] == prefix:
-            raise InvalidModel(f"the file is {what}")
+            raise NotAModel(f"the file is {what}")
     reader: Reader
     if data[:8] == b"\x89NNAPI\r\n":
         from nnkiln.frontends.nnapi.reader import NnapiReader
@@ -54,7 +56,7 @@ def open_reader(
     else:
         from nnkiln.frontends.onnx import OnnxReader
 
-        name, reader = "ONNX", OnnxReader(data, path)
+        name, reader = "ONNX", OnnxReader(data, path, part)
     if rounding is not None:
         raise InvalidInput(f"rounding={rounding!r} is for TFLite models; {name} has one rule")
     if signature is not None:

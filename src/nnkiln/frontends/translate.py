@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from nnkiln import dims
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.reader import NotStatic, OpenRank, Reader
@@ -14,7 +16,7 @@ from nnkiln.ir.budget import Budget
 from nnkiln.ir.builder import Builder
 from nnkiln.ir.graph import Value
 from nnkiln.ir.network import Network
-from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.types import Array, TensorType, u64
 from nnkiln.program.signature import Facts, NeedsFacts
 
 # A variant is compiled for each content of a guarded input, which suits axes and modes, not data.
@@ -45,12 +47,16 @@ def translate(
             results = reader.translate([*arguments, *state])
         except NotStatic as request:
             raise _facts_behind(request, builder, values) from None
+        initial = tuple(reader.state)
+        if draws := bool(builder.draws):
+            results = [*results, builder.generator("")[0] + np.array([1, 0])]
+            initial += (np.zeros(2, u64),)
         graph = builder.finish([x.value if isinstance(x, OpenRank) else x for x in results])
     outputs = tuple(
         replace(port, dtype=value.dtype, shape=result.shape, open_rank=result is not value)
         for port, result, value in zip(declared.outputs, results, graph.outputs, strict=False)
     )
-    return Network(graph, tuple(inputs), outputs, tuple(reader.state), facts.values, strict)
+    return Network(graph, tuple(inputs), outputs, initial, facts.values, strict, draws)
 
 
 def _facts_behind(request: NotStatic, builder: Builder, inputs: Mapping[str, Value]) -> Exception:

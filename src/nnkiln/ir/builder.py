@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
@@ -18,7 +19,7 @@ from nnkiln.ir.budget import Budget
 from nnkiln.ir.folding import fold
 from nnkiln.ir.graph import Graph, Node, Operand, Value, active_builder
 from nnkiln.ir.op import Condition, Message, Op, located
-from nnkiln.ir.types import DTYPES, Array, DType, TensorType, i64
+from nnkiln.ir.types import DTYPES, Array, DType, TensorType, i64, u64
 
 
 class Builder:
@@ -36,6 +37,9 @@ class Builder:
         self.strict: bool = parent.strict if parent else strict
         self.budget: Budget | None = parent.budget if parent else budget
         self.origins: tuple[str, ...] = parent.origins if parent else ()
+        # Those of the loops around this graph, outermost first.
+        self.iterations: tuple[Value, ...] = parent.iterations if parent else ()
+        self.draws: Counter[str] = Counter()
         self.captured: dict[Value, Value] = {}
         self.definers: dict[Dim, Node] = {}
         self.conditions: dict[Size, Condition] = {}
@@ -69,6 +73,16 @@ class Builder:
 
     def input(self, type: TensorType) -> Value:
         return self.kept_input(Value(_checked(type)))
+
+    def generator(self, origin: str) -> tuple[Value, int]:
+        """The state behind random numbers, and how often `origin` has asked for it before.
+
+        It holds the number of the run and the seed, and becomes the last input when first needed.
+        """
+        if not self.draws:
+            self._generator = self.input(TensorType(u64, (2,)))
+        self.draws[origin] += 1
+        return self._generator, self.draws[origin] - 1
 
     def kept_input(self, value: Value) -> Value:
         """Takes over another graph's input."""

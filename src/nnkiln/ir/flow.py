@@ -76,6 +76,7 @@ def _loop(
         types = [_loosened(v.type, a, varying) for v, a in zip(initial, loose_axes, strict=True)]
         with outer.retrying(attempt), Builder(outer) as inner:
             iteration = inner.input(TensorType(i64, ()))
+            inner.iterations += (iteration,)
             carried = [inner.input(type) for type in types]
             go_on, following, slices = body(iteration, carried)
             flag = build.constant(True) if go_on is None else _flag(go_on)

@@ -16,6 +16,7 @@ class Network:
 
     `state` is what a reset restores. The graph is right only where the inputs named in `guards`
     have those contents. In a `strict` network, no rewrite may change a float's rounding.
+    One that `draws` random numbers has their generator as the last of its state, with the seed 0.
     """
 
     graph: Graph
@@ -24,3 +25,4 @@ class Network:
     state: tuple[Array, ...]
     guards: Mapping[str, Array]
     strict: bool = False
+    draws: bool = False

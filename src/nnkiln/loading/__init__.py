@@ -11,7 +11,7 @@ from nnkiln.runtime.model import Model
 
 @takes_options
 def load(source: Any, **options: Unpack[Keywords]) -> Model:
-    """Compiles a model: a path, bytes, an hf:// address, an onnx.ModelProto or an nnapi.Model.
+    """Compiles a model: a path, bytes, an hf:// address, or ONNX's, PyTorch's or NNAPI's object.
 
     threads: threads inside one run; "auto" is the CPUs that the process may use.
     shapes: for any input, a size, a name or a `Dim` for each axis; None keeps an axis as declared.
@@ -25,6 +25,7 @@ def load(source: Any, **options: Unpack[Keywords]) -> Model:
     engine: "opencl" runs the model on the best OpenCL device, and "opencl:1" on the second.
     cache: whether to keep compiled code in the user's cache folder; or another folder for it.
     cache_blob: bytes from `Model.cache_blob`, to use instead of compiling.
+    seed: makes the runs of a model with random operators repeatable; None draws one.
     """
     model = default_runtime.create(source, name=None, **options)
     model.load()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from nnkiln.loading.recipe import Recipe
 from nnkiln.loading.runtime import default_runtime
 from nnkiln.loading.sources import Source, read_source
 from nnkiln.program.program import Program
-from nnkiln.program.signature import Description, Facts, Port
+from nnkiln.program.signature import Description, Facts, Part, Port
 from nnkiln.runtime.core.buffers import Array
 from nnkiln.runtime.core.executable import Executable
 from nnkiln.runtime.core.variants import Variants
@@ -65,6 +66,20 @@ def network_of(model: Model, program: Program) -> Network:
     """Translates the model again, as it was for one of its programs."""
     shapes = {port.name: port.shape or () for port in program.inputs}
     return _recipe_of(model).network(Facts(dict(program.guards), shapes))
+
+
+def origins_behind(model: Model, part: Part) -> set[str]:
+    """The nodes that a part of an ONNX model needs."""
+    from nnkiln.frontends.onnx import OnnxReader
+
+    source = source_of(model)
+    return OnnxReader(source.view(), Path(source.path) if source.path else None, part).origins()
+
+
+def with_data_folder(source: object, folder: str) -> Source:
+    """For an ONNX model whose external data is not beside it."""
+    found = read_source(source)
+    return Source(found.digest, found.size, found.read(), os.path.abspath(f"{folder}/model.onnx"))
 
 
 def load_edited(

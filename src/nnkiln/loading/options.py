@@ -11,6 +11,7 @@ from nnkiln.dims import Dim
 from nnkiln.errors import InvalidInput
 from nnkiln.program.abi import MAX_THREADS
 from nnkiln.program.cache import CacheOption
+from nnkiln.program.signature import Part
 from nnkiln.runtime.core.executable import RunOptions
 from nnkiln.system.quotas import usable_cpus
 
@@ -33,6 +34,7 @@ class Keywords(TypedDict, total=False):
     engine: str
     cache: CacheOption
     cache_blob: bytes | None
+    seed: int | None
 
 
 class Options(NamedTuple):
@@ -43,13 +45,14 @@ class Options(NamedTuple):
     constants: Mapping[str, Any] | None = None
     rounding: str | None = None
     precision: str = "default"
-    signature: str | None = None
+    signature: str | Part | None = None
     loop_timeout: float = 30.0
     denormals: str = "flush"
     target: str = "host"
     engine: str = "cpu"
     cache: CacheOption = True
     cache_blob: bytes | None = None
+    seed: int | None = None
 
     def check(self) -> None:
         """All but what needs the model or the machine."""
@@ -60,7 +63,11 @@ class Options(NamedTuple):
             raise InvalidInput(f'precision must be "default" or "strict", not {self.precision!r}')
 
     def for_running(self) -> RunOptions:
-        return run_options(self.threads, self.denormals, self.loop_timeout, self.engine)
+        seed = self.seed
+        if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64):
+            raise InvalidInput(f"seed must be None or from 0 to 2**64 - 1, not {seed!r}")
+        options = run_options(self.threads, self.denormals, self.loop_timeout, self.engine)
+        return options._replace(seed=None if seed is None else int(seed))
 
 
 def thread_count(threads: int | str) -> int:

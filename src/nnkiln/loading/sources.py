@@ -9,7 +9,7 @@ import stat
 import time
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nnkiln import limits
 from nnkiln.errors import InvalidInput, InvalidModel, InvalidState
@@ -125,6 +125,8 @@ class _OpenFile:
 
 def read_source(source: object, limit: limits.Limit = limits.FILE_BYTES) -> Source:
     """A file past the `limit` is not read."""
+    if isinstance(source, Source):
+        return replace(source)
     if isinstance(source, bytes | bytearray | memoryview):
         limit.check(memoryview(source).nbytes, "the model has {} bytes")
         return _from_bytes(bytes(source))
@@ -139,6 +141,10 @@ def read_source(source: object, limit: limits.Limit = limits.FILE_BYTES) -> Sour
             return _from_file(whole, limit)
         except (OSError, ValueError) as error:
             raise InvalidModel(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if type(source).__name__ == "ExportedProgram":
+        from nnkiln.loading.pytorch import to_onnx
+
+        source = to_onnx(source)
     if type(source).__name__ == "ModelProto":
         return _from_bytes(source.SerializeToString(deterministic=True))  # type: ignore[attr-defined]
     from nnkiln.frontends.nnapi.builder import Model
@@ -146,7 +152,8 @@ def read_source(source: object, limit: limits.Limit = limits.FILE_BYTES) -> Sour
     if isinstance(source, Model):
         return _from_bytes(source.to_bytes())
     raise InvalidInput(
-        f"a model is a path, bytes, an onnx.ModelProto or nnapi.Model, not {type(source).__name__}"
+        "a model is a path, bytes, an onnx.ModelProto, an nnapi.Model or what torch.export.export "
+        f"gives, not {type(source).__name__}"
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.dims import Size
+from nnkiln.program.abi import ALIGNMENT
 from nnkiln.program.image import Image
 from nnkiln.program.signature import Port
 
@@ -56,3 +57,9 @@ class Program:
     binary: bytes = b""
     entry_points: tuple[str, ...] = ()
     extensions: tuple[tuple[int, int, int], ...] = ()
+    draws: bool = False
+
+    @property
+    def variables(self) -> bytes:
+        """The initial state, less the line at its end that a program which `draws` has."""
+        return self.state[:-ALIGNMENT] if self.draws else self.state

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkiln.dims import Dim, Shape
+
+# No column of numbers has this type by accident, and so none is taken for ids.
+TEXT_ID = np.dtype(np.uint32)
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "str" if dtype.kind == "U" else str(dtype)
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,14 @@ class TensorInfo:
 
     def __str__(self) -> str:
         shape = "..." if self.shape is None else ", ".join(map(str, self.shape))
-        return f"{self.dtype}[{shape}]"
+        return f"{type_name(self.dtype)}[{shape}]"
+
+
+@dataclass(frozen=True)
+class TextInfo(TensorInfo):
+    """Of a tensor of strings, with all those that the model knows."""
+
+    texts: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,8 @@ class Port:
 
     An `optional` input may be given as None, which reaches the model as an empty vector. An output
     with an `open_rank` lacks the leading axes whose sizes come out as -1.
+
+    A tensor of strings holds their places in `texts`, or its length for a string that is not there.
     """
 
     name: str
@@ -52,12 +69,25 @@ class Port:
     quantization: Quantization | None = None
     optional: bool = False
     open_rank: bool = False
+    texts: tuple[str, ...] | None = field(default=None, compare=False)
+
+    @cached_property
+    def text_ids(self) -> dict[str, int]:
+        return {text: place for place, text in enumerate(self.texts or ())}
+
+    @cached_property
+    def strings(self) -> np.ndarray[Any, Any]:
+        """By id. The last is longer than the others, so that no string is cut down to one."""
+        texts = self.texts or ()
+        return np.array([*texts, "?" * (max(map(len, texts), default=0) + 1)])
 
     @property
     def info(self) -> TensorInfo:
         shape = None
         if self.shape is not None and not self.open_rank:
             shape = tuple(size if isinstance(size, int) else str(size) for size in self.shape)
+        if self.texts is not None:
+            return TextInfo(self.name, self.strings.dtype, shape, texts=self.texts)
         return TensorInfo(self.name, self.dtype, shape, self.quantization)
 
 
@@ -66,7 +96,8 @@ class Description:
     """What a model file declares, read without translating its operators.
 
     `operators` counts the format's own operators by name. `metadata` holds the file's free text:
-    producer, version and the like.
+    producer, version and the like. The file has values for the `overridable` inputs, which a `Part`
+    may replace. `spellings` pair each name that was made up for a dimension with the file's own.
     """
 
     format: str
@@ -74,6 +105,16 @@ class Description:
     outputs: tuple[Port, ...]
     operators: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    overridable: tuple[Port, ...] = ()
+    spellings: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a signature is for ONNX: the graph less some outputs, with some initializers `fed`."""
+
+    dropped: tuple[str, ...] = ()
+    fed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from nnkiln.errors import InvalidState
+from nnkiln.errors import InvalidState, Unsupported
 from nnkiln.program.signature import Description, TensorInfo
 from nnkiln.runtime.core.arguments import dims_of, in_order, outputs_in_order
 from nnkiln.runtime.core.buffers import Array
@@ -206,6 +206,8 @@ class Model:
         """
         from nnkiln.runtime.bursts.burst import Burst
 
+        if named := [i.name for i in (*self.inputs, *self.outputs) if i.dtype.kind == "U"]:
+            raise Unsupported(f"a burst has buffers of numbers, but {named[0]!r} holds strings")
         burst = Burst(self._life.loaded("sync"), {} if state is None else state)
         burst.bind(inputs=inputs, out=out, dims=dims)
         return burst

@@ -31,6 +31,13 @@ def usable_cpus(root: str = "") -> int:
     return min([len(os.sched_getaffinity(0)), *_cpu_quotas(root)])
 
 
+def usable_cores(root: str = "") -> int:
+    """As `usable_cpus`, but those that share a core count once."""
+    place = root + "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = {_read(place.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)}
+    return min(len(cores), usable_cpus(root))
+
+
 def _memory_quotas(root: str) -> Iterator[int]:
     for version, folder in _groups("memory", root):
         stated = _read(f"{folder}/memory.{'max' if version == 2 else 'limit_in_bytes'}").split()

@@ -57,6 +57,10 @@ class Difference:
 
 def compare(actual: Array, expected: Array, tolerance: float | None, run: int = 0) -> Difference:
     """Without a `tolerance`, the type's own applies."""
+    if actual.dtype.kind == "U":  # strings are one step apart, or none
+        actual, expected = (x.astype(str) for x in (actual, expected))
+        if actual.shape == expected.shape:
+            actual, expected = actual != expected, np.zeros(actual.shape, bool)
     is_float = expected.dtype.kind == "f"
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         text = " instead of ".join(f"{x.dtype}{list(x.shape)}" for x in (actual, expected))

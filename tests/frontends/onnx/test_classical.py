@@ -81,12 +81,6 @@ def test_an_unknown_category_fails_the_run():
         run_compiled(*ml("OneHotEncoder", CODES, cats_int64s=KEYS, zeros=0))
 
 
-def test_strings_are_refused_by_name():
-    model = ml("LinearClassifier", X, coefficients=reals(8), classlabels_strings=["a", "b"])
-    with pytest.raises(nnkiln.Unsupported, match="labels that are strings"):
-        run_compiled(*model)
-
-
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"])
 def test_linear_classifier(transform):
     weights = [*(floats(8) / 20).tolist(), 0.0, 0.0, 0.0, 0.0]

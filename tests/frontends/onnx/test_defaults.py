@@ -29,6 +29,8 @@ STACKED_GRID = [fixed([0.01], np.float32), fixed([0], np.int8)]
 
 # The inputs and the required attributes of each operator that has a default.
 LEAST = {
+    "BiasSoftmax": ([X, X], {"is_inner_broadcast": 0}),
+    "CDist": ([floats(3, 4), floats(5, 4)], {}),
     "Attention": ([X, Fixed(floats(8, 24)), Fixed(floats(24))], {"num_heads": 2}),
     "DynamicQuantizeLSTM": ([X, *STACKED, *[None] * 5, *STACKED_GRID * 2], {"hidden_size": 8}),
     "EmbedLayerNormalization": ([np.int32([[1, 3]]), None, TABLE, TABLE, None, GAIN, GAIN], {}),

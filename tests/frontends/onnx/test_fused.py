@@ -95,3 +95,24 @@ def test_against_onnx_runtime(name, inputs, outputs, attributes):
 def test_simplified_layer_normalization():
     model = one_node("SimplifiedLayerNormalization", 17, [X, GAIN], outputs=2, epsilon=0.1)
     assert_matches_peer(*model)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_distances(metric, dtype):
+    inputs, chosen = [dtype(floats(5, 9)), Fixed(dtype(floats(33, 9)))], {"metric": metric}
+    assert_matches_peer(*foreign_node("com.microsoft", 1, "CDist", inputs, attributes=chosen))
+
+
+@pytest.mark.parametrize(("shape", "is_inner"), [((2, 1, 3, 4), 1), ((1, 5, 3, 4), 0)])
+def test_bias_softmax(shape, is_inner):
+    """ONNX Runtime has this kernel only for GPUs, so the nodes that it fuses are the oracle."""
+    x, bias, chosen = (
+        floats(2, 5, 3, 4),
+        floats(*shape),
+        {"axis": 2, "is_inner_broadcast": is_inner},
+    )
+    data, feed = foreign_node("com.microsoft", 1, "BiasSoftmax", [x, bias], attributes=chosen)
+    powers = np.exp(x + bias)
+    expected = powers / powers.sum((2, 3), keepdims=True)
+    np.testing.assert_allclose(run_compiled(data, feed)[0], expected, rtol=1e-5)

@@ -72,30 +72,29 @@ def test_every_unsupported_node_is_listed_at_once():
     nodes = """
         [odd] a = Relu <sharpness = 3> (x)
         [first] b = local.Mystery (x)
-        [second] c = RandomNormalLike (b)
+        [second] c = ImageDecoder (b)
         [text] d = Cast <to = 8> (x)
         y = If (c) <then_branch = t () => (float[] r) { [nested] r = local.Deep (a) },
                     else_branch = e () => (float[] s) { s = Relu (d) }>"""
     with pytest.raises(Unsupported) as caught:
-        translated(body(nodes))
+        translated(body(nodes, 20))
     assert caught.value.reasons == (
         "Relu node 'odd': attribute 'sharpness' is not supported",
         "Mystery node 'first': the operator local.Mystery is not supported",
-        "RandomNormalLike node 'second': the operator ai.onnx.RandomNormalLike is not supported",
-        "Cast node 'text': tensors of strings are not supported",
+        "ImageDecoder node 'second': the operator ai.onnx.ImageDecoder is not supported",
+        "Cast node 'text': a cast of numbers to strings is not supported",
         "Deep node 'nested': the operator local.Deep is not supported",
     )
 
 
-def test_an_opset_before_7_loads_only_where_the_meaning_is_the_same():
-    translated(body("y = Relu (x)", opset=6))
-    with pytest.raises(Unsupported, match="opset 6 is older than 7"):
-        translated(body("y = Add (x, x)", opset=6))
+def test_an_old_model_that_the_converter_cannot_upgrade_is_refused():
+    with pytest.raises(Unsupported, match="cannot upgrade opset 6"):
+        translated(body("y = Dropout <is_test = 0> (x)", opset=6))
 
 
-def test_an_input_that_is_not_a_numeric_tensor_is_refused():
-    with pytest.raises(Unsupported, match="input 'x': tensors of strings"):
-        open_reader(parse("g (string[1] x) => (string[1] y) { y = Identity (x) }"))
+def test_an_input_of_another_type_is_refused():
+    with pytest.raises(Unsupported, match="input 'x': tensors of complex64"):
+        open_reader(parse("g (complex64[1] x) => (complex64[1] y) { y = Identity (x) }"))
 
 
 WEIGHTS = floats(3)
@@ -213,3 +212,14 @@ def test_a_foreign_file_is_invalid(data):
 def test_a_git_lfs_pointer_is_named():
     with pytest.raises(InvalidModel, match="git lfs pull"):
         nnkiln.load(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
+
+
+def test_opset_6_goes_through_the_converter():
+    x, bias, weights = floats(2, 3, 64), floats(3), floats(64, 4096)
+    text = """g (float[n, 3, 64] x, float[3] b, float[64, 4096] w) => (float[n, 3, 4096] y) {
+        sum = Add <broadcast = 1, axis = 1> (x, b)  kept = Dropout <is_test = 1> (sum)
+        y = MatMul(kept, w) }"""
+    model = onnx.load_from_string(parse(text, 6))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    actual = nnkiln.load(model)(x, bias)
+    np.testing.assert_allclose(actual, (x + bias[:, None]) @ weights, atol=1e-4)

@@ -6,22 +6,21 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
-
 from nnkiln import dims
 from nnkiln.errors import InvalidInput, InvalidModel
 from nnkiln.frontends.faults import Faults
 from nnkiln.frontends.nnapi import signatures, storage
-from nnkiln.frontends.nnapi.codes import OperationType
 from nnkiln.frontends.nnapi.records import Operand
 from nnkiln.frontends.nnapi.translation import NnapiTranslator, conformed
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, u64
+from nnkiln.ir.types import Array
 from nnkiln.program.signature import Description, Port, Quantization
 
 
 class NnapiReader:
     """An optional input declares no rank, since an empty array stands for its absence."""
+
+    state: Sequence[Array] = ()
 
     def __init__(self, data: bytes) -> None:
         self._program = storage.from_bytes(data)
@@ -43,14 +42,8 @@ class NnapiReader:
         metadata = {"relaxed": "true"} if self._program.relaxed else {}
         return Description("nnapi", inputs, outputs, dict(self._counts), metadata)
 
-    @property
-    def state(self) -> Sequence[Array]:
-        """The number of runs so far, if there is sampling that may have no seed."""
-        return [np.zeros((), u64)] if OperationType.RANDOM_MULTINOMIAL.name in self._counts else []
-
     def translate(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        main = self._program.main
-        arguments, state = list(inputs[: len(main.inputs)]), inputs[len(main.inputs) :]
+        main, arguments = self._program.main, list(inputs)
         for position, port in enumerate(self.description.inputs):
             value = arguments[position]
             if port.optional and value.type.size != 0:
@@ -60,8 +53,7 @@ class NnapiReader:
                     raise InvalidInput(f"input {port.name!r}: {error}") from None
         faults = Faults()
         with faults.reported():
-            outputs = NnapiTranslator(self._program, state, faults).run(0, arguments)
-        return [*outputs, *(runs + 1 for runs in state)]
+            return NnapiTranslator(self._program, faults).run(0, arguments)
 
 
 def _port(name: str, operand: Operand, optional: bool) -> Port:

@@ -21,7 +21,7 @@ from nnkiln.ir.budget import Budget
 from nnkiln.ir.builder import Builder, current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
-from nnkiln.ir.types import TensorType, f16, f32, i64, u64
+from nnkiln.ir.types import TensorType, f16, f32, i64
 
 
 def conformed(value: Value, operand: Operand) -> Value:
@@ -67,8 +67,7 @@ def _stand_in(operand: Operand) -> Value:
 class NnapiTranslator:
     """One translation of a model. `refused` holds positions in the main subgraph."""
 
-    def __init__(self, program: ModelRecords, state: Sequence[Value], faults: Faults) -> None:
-        self.state = list(state)
+    def __init__(self, program: ModelRecords, faults: Faults) -> None:
         self.faults = faults
         self.refused: set[int] = set()
         self._program = program
@@ -131,6 +130,6 @@ class NnapiTranslator:
 def refused_operations(program: ModelRecords) -> set[int]:
     """The positions of the main subgraph's operations that cannot be compiled."""
     with Builder(budget=Budget()):
-        translator = NnapiTranslator(program, [build.constant(0, u64)], Faults(survey=True))
+        translator = NnapiTranslator(program, Faults(survey=True))
         translator.run(0, [_stand_in(program.main.operands[i]) for i in program.main.inputs])
     return translator.refused

@@ -21,6 +21,7 @@ _AS_STORED = frozenset((
     "BitCast", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "Identity", "Loop", "Optional",
     "OptionalGetElement", "OptionalHasElement", "Scan", "SequenceConstruct", "SequenceInsert",
     "SequenceMap", "Shape", "Size", "SplitToSequence",
+    "Bernoulli", "RandomNormalLike", "RandomUniformLike",
 ))  # fmt: skip
 # These only move elements, so weights and inputs need not be widened for them.
 _MOVING = frozenset((

@@ -32,6 +32,14 @@ class RaggedList:
 
 
 @dataclass(frozen=True)
+class Text:
+    """Strings, by their ids; see `texts`. Those that are `open` come from an input."""
+
+    ids: Value
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
 class Nothing:
     """An optional without an element. One with an element is simply that element."""
 
@@ -54,7 +62,7 @@ class Either:
 
 
 # An array is a constant of a type that the IR lacks, such as int4.
-Item: TypeAlias = Value | TensorList | RaggedList | Nothing | Either | Array
+Item: TypeAlias = Value | Text | TensorList | RaggedList | Nothing | Either | Array
 
 
 def with_tensors(item: Item, change: Callable[[Value], Value]) -> Item:
@@ -62,6 +70,8 @@ def with_tensors(item: Item, change: Callable[[Value], Value]) -> Item:
     match item:
         case Value():
             return change(item)
+        case Text(ids, is_open):
+            return Text(change(ids), is_open)
         case TensorList(tensors):
             return TensorList(tuple(map(change, tensors)))
         case RaggedList(elements, shapes, sizes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,16 @@ from onnx import (
 )
 
 from nnkiln import limits
-from nnkiln.errors import InvalidModel
+from nnkiln.errors import InvalidModel, NotAModel
 from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.onnx import schemas, structure, tensors, wire
+from nnkiln.frontends.onnx.legacy import OLDEST_OPSET, converted
 from nnkiln.frontends.onnx.node import lowering
+from nnkiln.frontends.onnx.texts import Vocabulary
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
 
 MAX_OPSET = 2**31 - 1
-# Before opset 7, broadcasting followed other rules. Older models load if their operators have not
-# changed since.
-OLDEST_OPSET = 7
 
 
 class OnnxModel:
@@ -45,12 +45,17 @@ class OnnxModel:
                 raise limits.NESTING.refusal(
                     "graphs are nested deeper than protobuf reads, which is about 32 levels"
                 ) from None
-            raise InvalidModel(
+            raise NotAModel(
                 "the model is not TFLite, TOSA or NNAPI, nor a whole ONNX file; it may be cut short"
             ) from None
         require(self.proto.HasField("graph"), "the file is not a model: it holds no graph")
         self.opsets = opsets_of(self.proto.opset_import)
         require(bool(self.opsets), "the model names no opset; the file may be cut short")
+        opset = opset_of("", self.opsets)
+        nodes = structure.all_nodes(self.proto.graph.node) if opset < OLDEST_OPSET else ()
+        if any(_has_changed(str(node.op_type), opset) for node in nodes):
+            self.proto = converted(self.proto, opset)
+            self.opsets = opsets_of(self.proto.opset_import)
         self._functions = {
             (canonical_domain(function.domain), function.name, function.overload): function
             for function in self.proto.functions
@@ -63,6 +68,10 @@ class OnnxModel:
             yield from structure.subgraphs(node)
             if (function := self.local_function(node)) is not None:
                 yield function
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.proto)
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
         return tensors.decode(tensor, self._contents)
@@ -85,7 +94,7 @@ class OnnxModel:
             raise InvalidModel(f"{structure.describe(node)}: its operator's name is not text")
         opset = opset_of(domain, opsets)
         if domain == "" and opset < OLDEST_OPSET and _has_changed(name, opset):
-            return f"opset {opset} is older than {OLDEST_OPSET}; use onnx.version_converter"
+            return f"opset {opset} is older than {OLDEST_OPSET}"
         if lowering.find(name, domain, opset):
             return None
         if schemas.has_body(schemas.find_schema(domain, name, opset)):
@@ -112,7 +121,7 @@ class OnnxModel:
 def _has_changed(name: str, opset: int) -> bool:
     """Whether an operator had another meaning at `opset` than at the oldest supported one."""
     schema = schemas.find_schema("", name, OLDEST_OPSET)
-    return schema is None or schema.since_version > opset
+    return schema is not None and schema.since_version > opset
 
 
 def opset_of(domain: str, opsets: Mapping[str, int]) -> int:

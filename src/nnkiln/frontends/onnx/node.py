@@ -9,8 +9,9 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
 from nnkiln.errors import InvalidModel, Unsupported
-from nnkiln.frontends.onnx.items import Item, Question
+from nnkiln.frontends.onnx.items import Item, Question, Text
 from nnkiln.frontends.onnx.tensors import element_type
+from nnkiln.frontends.onnx.texts import Vocabulary
 from nnkiln.frontends.reader import static_array
 from nnkiln.frontends.registry import Registry
 from nnkiln.ir.graph import Value
@@ -33,6 +34,9 @@ class Surroundings(Protocol):
 
     @property
     def unrounded(self) -> MutableMapping[Value, Value]: ...
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
 
     @property
     def answers(self) -> Mapping[Hashable, bool]: ...
@@ -89,6 +93,8 @@ class OnnxNode:
         item = self.items[index] if index < len(self.items) else None
         if item is None or isinstance(item, Value):
             return item
+        if isinstance(item, Text) or (isinstance(item, np.ndarray) and item.dtype.kind == "O"):
+            raise Unsupported(f"{self.op_type} is not supported for strings")
         if isinstance(item, np.ndarray):
             raise Unsupported(f"tensors of {item.dtype} are not supported")
         raise InvalidModel(f"input {index} must be a tensor")

@@ -21,7 +21,7 @@ from onnx import (
 from nnkiln import limits
 from nnkiln.errors import InvalidModel, LimitExceeded, Unsupported, our_fault
 from nnkiln.frontends import taps
-from nnkiln.frontends.onnx import forks, halves, schemas, structure
+from nnkiln.frontends.onnx import forks, halves, schemas, structure, texts
 from nnkiln.frontends.onnx.items import Either, Item, Question
 from nnkiln.frontends.onnx.model import MAX_OPSET, OnnxModel, canonical_domain, opset_of, opsets_of
 from nnkiln.frontends.onnx.node import OnnxNode, lowering, shortcut
@@ -76,6 +76,10 @@ class Scope:
 
     def unrolled(self, copies: int) -> Scope:
         return replace(self, copies=self.copies * copies)
+
+    @property
+    def vocabulary(self) -> texts.Vocabulary:
+        return self.model.vocabulary
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:
         return self.model.decode(tensor)
@@ -207,7 +211,7 @@ class Scope:
         if signature := schema or schemas.find_schema(domain, node.op_type, MAX_OPSET):
             schemas.check_signature(node, signature)
         if found := lowering.find(node.op_type, domain, node.opset):
-            lower = partial(_lowered, node, domain, found)
+            lower = partial(texts.lower_on_ids, node, partial(_lowered, node, domain, found))
             results = halves.lower_in_float32(node, signature, self.unrounded, lower)
         else:
             assert schema is not None

@@ -13,7 +13,7 @@ _ACTIVATION = schema.choice(
 )
 _PADDING = schema.choice("padding", "SAME", "VALID")
 _BIAS_TYPE = schema.choice("quantized_bias_type", *schema.TENSOR_TYPES)
-_DILATION = schema.number("i", 1)
+_DILATION, _LONG = schema.number("i", 1), schema.number("q")
 _INTS, _BYTES = schema.vector("i", None), schema.vector("u1", None)
 # It repeats the type of one of the operator's tensors, which is what the kernels go by.
 _TENSOR_TYPE = HARMLESS
@@ -143,6 +143,7 @@ FIRST_UNION = {
         **_DILATIONS,
     ),
     111: _table("VAR_HANDLE", container=TEXT, shared_name=TEXT),
+    114: _table("MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", seed=_LONG, seed2=_LONG),
     115: _table("BUCKETIZE", boundaries=schema.vector("f4", None)),
     116: _table("GELU", approximate=FLAG),
 }

@@ -231,7 +231,7 @@ class Stream:
         return run
 
     def _attach_state(self, run: Run, copied: Mapping[str, str]) -> None:
-        if initial := run.executable.program.state:
+        if initial := run.executable.initial_state():
             if self._variables is None:
                 self._variables = aligned(np.frombuffer(initial, np.uint8).copy())
             if self._variables.size != len(initial):

@@ -13,7 +13,7 @@ from nnkiln import dims
 from nnkiln.dims import Dim
 from nnkiln.errors import InvalidInput
 from nnkiln.program.signature import Port
-from nnkiln.runtime.core import buffers
+from nnkiln.runtime.core import buffers, texts
 from nnkiln.runtime.core.buffers import Array, Segments
 
 
@@ -58,6 +58,8 @@ def clean_array(value: Any, port: Port) -> Array:
     dtype = np.dtype(port.dtype.name)
     if value is None and port.optional:
         return np.zeros(0, dtype)
+    if port.texts is not None:
+        value = texts.to_ids(value, port)
     untyped = type(value) in (bool, int, float) or isinstance(value, list | tuple | range)
     try:
         by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
@@ -172,7 +174,7 @@ def clean_sources(
     sources: dict[Port, GivenInput] = {}
     raw: dict[Port, Segments] = {}
     for port, value in zip(ports, values, strict=True):
-        is_array = isinstance(value, np.ndarray)
+        is_array = isinstance(value, np.ndarray) or port.texts is not None
         memory = None if is_array else buffers.memory_of(value, port.dtype, f"input {port.name!r}")
         if isinstance(memory, Segments):
             raw[port] = memory

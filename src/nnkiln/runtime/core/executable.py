@@ -27,6 +27,7 @@ from nnkiln.program.image import Image
 from nnkiln.program.program import Program
 from nnkiln.runtime.core.memory import Code, State, aligned
 from nnkiln.runtime.core.native import NativeRuntime
+from nnkiln.runtime.core.texts import spelling
 
 if TYPE_CHECKING:
     from nnkiln.runtime.opencl.resident import Resident
@@ -39,6 +40,7 @@ class RunOptions(NamedTuple):
     flush_denormals: bool
     loop_timeout: float
     engine: str = "cpu"
+    seed: int | None = None
 
 
 class LoopTimeout(LimitExceeded):
@@ -60,6 +62,7 @@ class Executable:
         self.native = native
         self.usage = Usage() if usage is None else usage
         self.output_names = tuple(port.name for port in program.outputs)
+        self.gives_text = any(port.texts is not None for port in program.outputs)
         self._options = options
         self._resident: Resident | None = None
         with limits.within_memory("loading the model", program.weights.nbytes):
@@ -122,7 +125,8 @@ class Executable:
 
     def builtin(self, declined: Callable[..., Any] | None = None) -> Callable[..., Any]:
         """Runs on clean arrays. Anything else goes to `declined`, or gives None."""
-        return self.native.builtin(self.binding, self, declined, self.fail)
+        native = self.native.builtin(self.binding, self, declined, self.fail)
+        return spelling(native, self.program.outputs)
 
     def free(self) -> None:
         """Only once it is closed and no run is in flight. What describes the program remains."""
@@ -161,9 +165,13 @@ class Executable:
     def fail(self, status: int) -> NoReturn:
         raise self.failure(status)
 
+    def initial_state(self) -> bytes:
+        """For runs that keep a state of their own."""
+        return self._state.initial()[: len(self.program.state)].tobytes() if self._state else b""
+
     def reset(self) -> None:
         if self._state is not None:
-            initial = self._state.initial
+            initial = self._state.initial()
             address = ctypes.addressof(self.instance)
             self.native.code.call("replace_state", address, initial.ctypes.data, initial.size)
 

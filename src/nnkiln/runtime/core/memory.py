@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -77,14 +78,27 @@ def aligned(content: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 
 class State:
-    """The tensors that last between runs, and the mutex with which runs take turns."""
+    """The tensors that last between runs, and the mutex with which runs take turns.
 
-    def __init__(self, initial: bytes) -> None:
-        self.initial = np.frombuffer(initial, np.uint8)
-        with limits.within_memory("the model's state", self.initial.size):
-            self.content = aligned(self.initial.copy())
+    After the `variables` comes a line for random numbers: the number of the run, and the seed.
+    """
+
+    def __init__(self, variables: bytes, seed: int | None) -> None:
+        self._variables, self._seed = variables, seed
+        with limits.within_memory("the model's state", len(variables)):
+            self.content = aligned_zeros(len(variables) + ALIGNMENT)
+            self.content[:] = self.initial()
         self.mutex = aligned_zeros(8 * LINE_WORDS)
         renew_after_fork(self)
 
+    def initial(self) -> np.ndarray[Any, Any]:
+        return np.frombuffer(self._variables + self._generator(), np.uint8)
+
+    def _generator(self) -> bytes:
+        seed = os.urandom(8) if self._seed is None else struct.pack("<Q", self._seed)
+        return (bytes(8) + seed).ljust(ALIGNMENT, b"\0")
+
     def after_fork(self) -> None:
         self.mutex[:] = 0
+        if self._seed is None:  # or every child would draw what its parent does
+            self.content[-ALIGNMENT:] = np.frombuffer(self._generator(), np.uint8)

@@ -16,6 +16,7 @@ from nnkiln.runtime.core.arguments import GivenInput
 from nnkiln.runtime.core.buffers import Array, Move, Segments
 from nnkiln.runtime.core.executable import Executable
 from nnkiln.runtime.core.results import Destination, is_plain, room_in
+from nnkiln.runtime.core.texts import spelled
 
 
 @functools.cache
@@ -145,7 +146,10 @@ class Run:
                     np.copyto(room, results[index])
                     results[index] = room
             self.results = results
-        return dict(zip(self.executable.output_names, self.results, strict=True))
+        executable, given = self.executable, self.results
+        if executable.gives_text:
+            given = list(map(spelled, given, executable.program.outputs))
+        return dict(zip(executable.output_names, given, strict=True))
 
     def _with_late_results(self) -> list[Array]:
         program, tail = self.executable.program, self.task.tail

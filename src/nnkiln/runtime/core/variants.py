@@ -128,8 +128,8 @@ class Variants:
         run = self.bind_sources(sources, inputs, out)
         if not run_all([run]):
             run.executable.fail(run.task.status)
-        run.finish()
-        return run.results[0] if len(run.results) == 1 else tuple(run.results)
+        made = tuple(map(run.finish().__getitem__, self.output_names))
+        return made[0] if len(made) == 1 else made
 
     def bind(self, inputs: tuple[object, ...], out: object, sizes: Mapping[str, int] | None) -> Run:
         """A run on one value for each input, with its variant compiled and its outputs placed."""
@@ -242,7 +242,7 @@ class Variants:
 
     def _load(self, program: Program) -> Variant:
         if program.state and self._state is None:
-            self._state = State(program.state)
+            self._state = State(program.variables, self._options.seed)
         executable = Executable(program, self.native, self._options, self._state, self._usage)
         self._executables = [*map(weakref.ref, [*self._live_executables(), executable])]
         executable.instance.closed = self.is_closed  # an unload may have begun meanwhile

@@ -85,7 +85,7 @@ def _nested(rows: Any) -> Any:
 
 def _clean(rows: Array, port: Port) -> Array:
     try:
-        rows = np.asarray(_nested(rows))
+        rows = np.asarray(_nested(rows), None if port.texts is None else object)
     except ValueError:
         raise InvalidInput(f"a row of input {port.name!r} has lists of unequal length") from None
     if rows.dtype in _DEFAULT_TYPES and rows.dtype != port.dtype:
@@ -97,4 +97,4 @@ def _clean(rows: Array, port: Port) -> Array:
 
 def _no_rows(port: Port) -> Array:
     sizes = (size if isinstance(size, int) else 0 for size in (port.shape or ())[1:])
-    return np.empty((0, *sizes), port.dtype)
+    return np.empty((0, *sizes), port.info.dtype)

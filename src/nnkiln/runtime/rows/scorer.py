@@ -74,7 +74,7 @@ class Scorer:
             variant = self._select(arrays)
             program = variant.executable.program
             batched = self._batched_outputs(program, columns)
-            if size > least and (len(program.state) or not all(batched)):
+            if size > least and (program.variables or not all(batched)):
                 most = least
                 continue
             if size > 1 and not all(batched):
@@ -83,7 +83,7 @@ class Scorer:
                     f"the model takes {size} rows at a time, but output {odd.name!r} is "
                     f"{odd.info}, which has no part for each of them"
                 )
-            if len(program.state):
+            if program.variables:
                 results = self._run_with_state(arrays)
             else:
                 results = variant.attempt(*arrays)

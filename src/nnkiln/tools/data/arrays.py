@@ -130,14 +130,14 @@ def open_raw(file: File, info: TensorInfo) -> OnDisk | Array:
     return np.frombuffer(piped, dtype)
 
 
-def read_json(file: File) -> Any:
+def read_json(file: File, takes_text: bool = False) -> Any:
     """Nested lists, or an object of them. They stay lists, for they state no type."""
     content = file.json()
     for value in content.values() if isinstance(content, dict) else [content]:
         for item in np.array(value, object).ravel():
             if isinstance(item, list):
                 raise file.error("its lists differ in length or depth")
-            if not isinstance(item, int | float):
+            if not isinstance(item, int | float) and not (takes_text and isinstance(item, str)):
                 came = "null" if item is None else f"{item!r:.40}"
                 raise file.error(f"it holds {came} where a number belongs")
     return content

@@ -42,7 +42,7 @@ class Batches:
         self._size = size
         self._keep_state = keep_state
         program = internals.only_program(model)
-        self._has_state = program is not None and bool(len(program.state))
+        self._has_state = program is not None and bool(program.variables)
         if keep_state and program is not None and not self._has_state:
             raise InvalidInput("--keep-state needs a model with variables, and this one has none")
 

@@ -98,9 +98,12 @@ class File:
             try:
                 return stream.read()
             except UnicodeError:
-                raise self.error(
-                    f"it is not {stream.encoding} text; name its encoding, as in --encoding cp1252"
-                ) from None
+                raise self.wrong_encoding(stream) from None
+
+    def wrong_encoding(self, stream: TextIO) -> InvalidInput:
+        return self.error(
+            f"it is not {stream.encoding} text; name its encoding, as in --encoding cp1252"
+        )
 
     def json(self) -> Any:
         try:

@@ -45,7 +45,7 @@ def _parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
 def fit(file: File, content: Any, info: TensorInfo) -> Array:
     """`content` is an array, whose type is evidence, or Python's numbers, whose type is not."""
     array = np.asarray(content)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in ("U" if info.dtype.kind == "U" else "biuf"):
         raise file.error(f"it holds {array.dtype} values, but {_wants(info)}")
     if (shape := fitted_shape(array.shape, info)) is None:
         raise misfit(file, array.shape, info)
@@ -54,7 +54,7 @@ def fit(file: File, content: Any, info: TensorInfo) -> Array:
         array = array.reshape(shape)
     if array.dtype.kind == "f" and (odd := np.count_nonzero(~np.isfinite(array))):
         file.did(f"{odd} of its values are NaN or infinite")
-    typed = isinstance(content, np.ndarray)
+    typed = isinstance(content, np.ndarray) and array.dtype.kind != "U"
     if info.quantization is not None and _are_real(file, array, info, typed):
         return quantised(file, array, info)
     if typed and array.dtype.name != info.dtype.name:
@@ -95,6 +95,8 @@ def quantised(file: File, real: Array, info: TensorInfo) -> Array:
 
 def converted(file: File, array: Array, info: TensorInfo) -> Array:
     """Floats may lose precision; nothing else may change."""
+    if info.dtype.kind == "U":
+        return array.astype(info.dtype)
     result, changed = _cast(array, info)
     if changed.any():
         raise file.error(f"it holds the value {array[changed][0]}, but {_wants(info)}")

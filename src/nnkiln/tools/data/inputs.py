@@ -13,7 +13,7 @@ from nnkiln.tools.data import arrays, folders, images, sounds, tables
 from nnkiln.tools.data.files import File, Hints
 from nnkiln.tools.data.fitting import fit
 
-_SELF_CONTAINED = {".npy": arrays.open_npy, ".npz": arrays.read_numpy, ".json": arrays.read_json}
+_SELF_CONTAINED = {".npy": arrays.open_npy, ".npz": arrays.read_numpy}
 _TABLES = (".csv", ".tsv", ".txt")
 _RAW = (".bin", ".raw")
 
@@ -110,6 +110,8 @@ def _contents(
         content = images.read_image(file, info)
     elif file.suffix in _SELF_CONTAINED:
         content = _SELF_CONTAINED[file.suffix](file)
+    elif file.suffix == ".json":
+        content = arrays.read_json(file, any(inputs[each].dtype.kind == "U" for each in names))
     elif file.suffix in _TABLES:
         content = tables.read_table(file, info, [inputs[each] for each in names])
     elif file.suffix in sounds.SUFFIXES:
@@ -117,7 +119,7 @@ def _contents(
     elif file.suffix in _RAW:
         content = arrays.open_raw(file, info)
     else:
-        known = ", ".join([*_SELF_CONTAINED, *_TABLES, *_RAW, *sounds.SUFFIXES])
+        known = ", ".join([*_SELF_CONTAINED, ".json", *_TABLES, *_RAW, *sounds.SUFFIXES])
         raise file.error(f"its extension is none of {known}, nor that of an image")
     return (
         _members(file, content, names, target) if isinstance(content, dict) else {target: content}

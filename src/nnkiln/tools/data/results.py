@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln import TensorInfo
+from nnkiln.program.signature import type_name
 from nnkiln.runtime.core.buffers import Array
 from nnkiln.tools.console import print_table, say
 from nnkiln.tools.data.files import File
@@ -67,7 +68,7 @@ class Result:
 
     def as_json(self, count: int) -> dict[str, Any]:
         content = {
-            "dtype": str(self.array.dtype),
+            "dtype": type_name(self.array.dtype),
             "shape": self.array.shape,
             "values": self.array.tolist(),
         }
@@ -83,7 +84,7 @@ class Result:
     def headline(self, shape: Sequence[int]) -> str:
         quantization = self.info.quantization
         detail = "" if quantization is None else f", {describe(quantization)}"
-        return f"{self.info.name}: {self.array.dtype}{list(shape)}{detail}"
+        return f"{self.info.name}: {type_name(self.array.dtype)}{list(shape)}{detail}"
 
     def show(self, count: int) -> None:
         digest = Digest(count)
@@ -109,7 +110,7 @@ class Digest:
         self._length += len(real) if real.ndim else 0
         self._size += real.size
         self._values += real.ravel()[: _SHOWN_VALUES - len(self._values)].tolist()
-        if (finite := real[np.isfinite(real)]).size:
+        if real.dtype.kind != "U" and (finite := real[np.isfinite(real)]).size:
             extremes = [*self._extremes, finite.min().item(), finite.max().item()]
             self._extremes = [min(extremes), max(extremes)]
             self._sum += finite.sum(dtype=np.float64)
@@ -135,6 +136,8 @@ class Digest:
     def summary(self) -> str:
         if self._size <= _SHOWN_VALUES:
             return f"[{', '.join(map(brief, self._values))}]"
+        if isinstance(self._values[0], str):
+            return f"[{', '.join(self._values)}, ...]"
         parts = []
         if self._finite:
             least, most = map(brief, self._extremes)

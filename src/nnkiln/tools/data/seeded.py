@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nnkiln import InvalidInput, TensorInfo
+from nnkiln.program.signature import TextInfo, type_name
 from nnkiln.runtime.core.buffers import Array
 from nnkiln.tools.console import note
 
@@ -49,7 +50,9 @@ class Sampler:
 
     def describe(self, *, resized: bool = False) -> None:
         for info in self.invented:
-            if info.name in self._limits:
+            if isinstance(info, TextInfo):
+                what = "strings that the model knows"
+            elif info.name in self._limits:
                 what = f"random values below {self._limits[info.name]}"
             else:
                 what = "random values" if is_data(info) else "ones"
@@ -59,7 +62,7 @@ class Sampler:
                 note(f"{info.name}: {what}, {info} at several sizes; --shape fixes them")
             else:
                 hint = "; --shape sets other sizes" * is_open
-                note(f"{info.name}: {what}, {info.dtype}{shape}{hint}")
+                note(f"{info.name}: {what}, {type_name(info.dtype)}{shape}{hint}")
 
     def draw(self, number: int = 0, *, resized: bool = False) -> list[Array]:
         size = OPEN_SIZES[number % len(OPEN_SIZES)] if resized else 1
@@ -85,7 +88,9 @@ class Sampler:
     def _one(self, info: TensorInfo, size: int, number: int) -> Array:
         shape, generator = self._shape(info, size), self._generator
         array: Array
-        if info.name in self._limits:
+        if isinstance(info, TextInfo):
+            array = generator.choice(info.texts or ("",), shape)
+        elif info.name in self._limits:
             array = generator.integers(0, self._limits[info.name], shape)
         elif not is_data(info):
             array = np.ones(shape)

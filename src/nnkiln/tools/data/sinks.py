@@ -165,7 +165,8 @@ class Lines:
                 width = values.shape[1]
                 headings += [name] if width == 1 else [f"{name}[{i}]" for i in range(width)]
             for line, row in zip(lines, values, strict=True):
-                line += map(str, row)  # the fewest digits that give the value back in its own type
+                # `str` gives the fewest digits that give a number back in its own type.
+                line += map(_as_cell if row.dtype.kind == "U" else str, row)
         text = io.StringIO()
         csv.writer(text).writerows(lines if self._rows else [map(_as_cell, headings), *lines])
         return text.getvalue()

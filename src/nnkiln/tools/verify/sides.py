@@ -14,6 +14,7 @@ from nnkiln.ir.network import Network
 from nnkiln.loading import internals
 from nnkiln.program.program import Program
 from nnkiln.runtime.core.buffers import Array
+from nnkiln.runtime.core.texts import spelled
 from nnkiln.tools.peers import ModelFile, Peer
 from nnkiln.tools.verify.layers import Exposing, with_state
 
@@ -71,7 +72,9 @@ class Reference:
         if id(program) not in self._translations:
             with recording() as taps:
                 network = internals.network_of(self._model, program)
-            taps = with_state(taps, network.graph.outputs[len(network.outputs) :])
+            taps = with_state(
+                taps, network.graph.outputs[len(network.outputs) :][: -network.draws or None]
+            )
             self._translations[id(program)] = Translation(program, network, taps)
         return self._translations[id(program)]
 
@@ -87,8 +90,9 @@ class Reference:
                 values = {tap.key: tap.value for tap in own}
                 wanted = (*(values[tap.key] for tap in taps), *graph.outputs[count:])
                 graph, count = replace(graph, outputs=wanted), len(taps)
-            results = interpret(graph, [*sample, *(network.state if state is None else state)])
-            yield results[:count]
+            clean = internals.variants_of(self._model).clean(sample)
+            results = interpret(graph, [*clean, *(network.state if state is None else state)])
+            yield results[:count] if taps else list(map(spelled, results, network.outputs))
             state = results[count:]
 
 

@@ -16,9 +16,7 @@ lowering = Registry()
 
 
 class Callees(Protocol):
-    """The model around an operation. `state` holds the number of runs so far, if it samples."""
-
-    state: list[Value]
+    """The model around an operation."""
 
     def call(self, subgraph: int, arguments: Sequence[Value]) -> Sequence[Value]:
         """Adds a subgraph to the active builder."""

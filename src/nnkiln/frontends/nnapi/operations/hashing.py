@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import Unsupported
+from nnkiln.frontends.common import draws
 from nnkiln.frontends.mobile.small_tensors import integer
 from nnkiln.frontends.mobile.tensors import Tensor
 from nnkiln.frontends.nnapi.operations.call import Call, lowering
@@ -17,8 +18,6 @@ from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, f64, i32, i64, u32, u64
 
 _FARMHASH_PRIME = 0x9AE16A3B2F90404F
-# SplitMix64's increment and multipliers.
-_GOLDEN_GAMMA, _MIX_1, _MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 def _bytes_of(x: Value) -> Value:
@@ -76,22 +75,10 @@ def lsh_projection(
     return packed + (build.iota(count, i32) << width) if kind == 3 else packed
 
 
-def _mixed(x: Value) -> Value:
-    x = (x ^ (x >> 30)) * _MIX_1
-    x = (x ^ (x >> 27)) * _MIX_2
-    return x ^ (x >> 31)
-
-
 @lowering("RANDOM_MULTINOMIAL")
 def random_multinomial(op: Call, logits: Tensor, samples: Tensor, seeds: Tensor) -> Value:
-    """Draws by inverting the cumulative sums. Without seeds, the number of the run is the seed."""
-    (batch, classes), count = logits.shape, positive(samples, "the number of samples")
+    """Seeds that are not both 0 give the same draws in every run."""
     seed = _word(_bytes_of(build.expand_dims(shaped(seeds.value, (2,), "the seeds"), 0)), 0, 8)
-    seed = build.where(build.apply("equal", seed, 0), ~op.scope.state[0], seed)
-    counters = _mixed(seed) + (build.cast(build.iota(batch * count), u64) + 1) * _GOLDEN_GAMMA
-    uniform = build.cast(build.bitcast(_mixed(counters) >> 11, i64), f64) * 2.0**-53
-    weights = build.apply("exp", logits.value - build.reduce("max", logits.value, [1], keep=True))
-    sums = build.expand_dims(build.scan("add", build.cast(weights, f64), 1), 1)
-    targets = build.reshape(uniform, (batch, count, 1)) * build.slice_axis(sums, 2, classes - 1, 1)
-    passed = build.slice_axis(sums, 2, 0, classes - 1) <= targets
-    return build.reduce("add", build.cast(passed, i32), [2])
+    key = build.where(build.apply("equal", seed, 0), draws.key(), draws.mixed(seed))
+    count = positive(samples, "the number of samples")
+    return build.cast(draws.classes(build.reshape(key, ()), logits.value, count), i32)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.common import encoded
+from nnkiln.frontends.onnx.items import Item
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import scalar
 from nnkiln.ir import build
@@ -170,7 +171,9 @@ def _converted(node: OnnxNode, dtype: DType) -> Value:
     source = node.items[0]
     if dtype not in DTYPES:
         raise Unsupported(
-            f"tensors of {'strings' if dtype.kind == 'O' else dtype} are not supported"
+            "a cast of numbers to strings is not supported"
+            if dtype.kind == "O"
+            else f"tensors of {dtype} are not supported"
         )
     stored = source if isinstance(source, np.ndarray) else node.input(0).constant
     if dtype == f32 and (wide := encoded.widened(stored)) is not None:
@@ -182,7 +185,9 @@ def _converted(node: OnnxNode, dtype: DType) -> Value:
 
 
 @lowering("Cast")
-def cast(node: OnnxNode) -> Value:
+def cast(node: OnnxNode) -> Item:
+    if node.dtype("to").kind == "O" and (text := node.scope.vocabulary.as_text(node.items[0])):
+        return text
     return _converted(node, node.dtype("to"))
 
 

@@ -9,21 +9,20 @@ import numpy as np
 from onnx import GraphProto
 
 from nnkiln import dims
-from nnkiln.errors import Unsupported
 from nnkiln.frontends.common.indexing import flatten
 from nnkiln.frontends.common.keys import looked_up
 from nnkiln.frontends.common.padding import pad_constant
+from nnkiln.frontends.onnx.items import Item, Text
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import require_equal
+from nnkiln.frontends.onnx.texts import UNUSED
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
-from nnkiln.ir.types import DTYPES, Array, DType, f32, f64, i64
+from nnkiln.ir.types import Array, DType, f32, f64, i64
 
 DOMAIN = "ai.onnx.ml"
 ml = partial(lowering, domain=DOMAIN)
-
-NO_STRINGS = "tensors of strings are not supported"
 
 
 def samples(x: Value, dtype: DType) -> Value:
@@ -105,41 +104,74 @@ def feature_vectorizer(node: OnnxNode) -> Value:
 
 def _listed(node: OnnxNode, name: str) -> Array:
     """The keys or the values. The lists of the other types may be given too, but empty."""
-    reals, integers = node.reals(f"{name}_floats", ()), node.integers(f"{name}_int64s", ())
-    if node.texts(f"{name}_strings", ()):
-        raise Unsupported(NO_STRINGS)
-    require(not (reals and integers), f"it has {name} of two types")
-    if reals or integers:
-        return np.array(reals, f32) if reals else np.array(integers, i64)
-    if not node.has(f"{name}_tensor") and node.has(f"{name}_floats") != node.has(f"{name}_int64s"):
-        return np.zeros(0, f32 if node.has(f"{name}_floats") else i64)
-    if (array := node.tensor(f"{name}_tensor")).dtype not in DTYPES:
-        raise Unsupported(NO_STRINGS)
-    return array.ravel()
+    lists = {
+        "floats": np.array(node.reals(f"{name}_floats", ()), f32),
+        "int64s": np.array(node.integers(f"{name}_int64s", ()), i64),
+        "strings": np.array(node.texts(f"{name}_strings", ()), object),
+    }
+    filled = [array for array in lists.values() if array.size]
+    require(len(filled) < 2, f"it has {name} of two types")
+    given = [array for kind, array in lists.items() if node.has(f"{name}_{kind}")]
+    if filled or (len(given) == 1 and not node.has(f"{name}_tensor")):
+        return (filled or given)[0]
+    return node.tensor(f"{name}_tensor").ravel()
 
 
-@ml("LabelEncoder", since=2)
-def label_encoder(node: OnnxNode) -> Value:
-    x, keys, values = node.input(0), _listed(node, "keys"), _listed(node, "values")
-    require(keys.size == values.size, f"it has {keys.size} keys and {values.size} values")
-    require(keys.dtype == x.dtype, f"its keys are {keys.dtype}, but its input is {x.dtype}")
+def _default(node: OnnxNode, dtype: DType) -> Array:
     node.ignore("default_float", "default_int64", "default_string")  # only the values' kind applies
     if node.has("default_tensor"):
         default = node.tensor("default_tensor").ravel()
-        require(default.size == 1 and default.dtype in DTYPES, "the default must be one number")
-    elif values.dtype.kind == "f":
-        default = np.array([node.real("default_float", -0.0)])
+        suits = default.size == 1 and (default.dtype.kind == "O") == (dtype.kind == "O")
+        require(suits, "the default must be one of the values' type")
+        return default.astype(dtype)
+    if dtype.kind == "O":
+        return np.array([node.text("default_string", UNUSED)], object)
+    if dtype.kind == "f":
+        return np.array([node.real("default_float", -0.0)], dtype)
+    return np.array([node.integer("default_int64", -1)]).astype(dtype)
+
+
+def _encoded(node: OnnxNode, keys: Array, values: Array) -> Item:
+    """The input, with each of the `keys` turned into its value. Either may be strings."""
+    require(keys.size == values.size, f"it has {keys.size} keys and {values.size} values")
+    vocabulary = node.scope.vocabulary
+    if text := vocabulary.as_text(node.items[0]):
+        require(keys.dtype.kind == "O", f"its keys are {keys.dtype}, but its input is strings")
+        x, keys = text.ids, vocabulary.ids(keys)
     else:
-        default = np.array([node.integer("default_int64", -1)])
-    table = np.concatenate([values, default.astype(values.dtype)])
+        x = node.input(0)
+        require(keys.dtype == x.dtype, f"its keys are {keys.dtype}, but its input is {x.dtype}")
+    table = np.concatenate([values, _default(node, values.dtype)])
+    if values.dtype.kind == "O":
+        return Text(looked_up(x, keys, vocabulary.ids(table)))
     return looked_up(x, keys, table)
+
+
+@ml("LabelEncoder", since=2)
+def label_encoder(node: OnnxNode) -> Item:
+    return _encoded(node, _listed(node, "keys"), _listed(node, "values"))
+
+
+@ml("CategoryMapper", "LabelEncoder")
+def category_mapper(node: OnnxNode) -> Item:
+    """From strings to integers, or back."""
+    is_mapper = node.op_type == "CategoryMapper"
+    strings = np.array(node.texts("cats_strings" if is_mapper else "classes_strings"), object)
+    numbers = np.array(node.integers("cats_int64s") if is_mapper else range(strings.size), i64)
+    if node.scope.vocabulary.as_text(node.items[0]):
+        return _encoded(node, strings, numbers)
+    return _encoded(node, numbers, strings)
 
 
 @ml("OneHotEncoder")
 def one_hot_encoder(node: OnnxNode) -> Value:
-    if node.texts("cats_strings", ()):
-        raise Unsupported(NO_STRINGS)
-    x, categories = build.cast(node.input(0), i64), np.array(node.integers("cats_int64s"), i64)
+    strings, numbers = node.texts("cats_strings", ()), node.integers("cats_int64s", ())
+    if text := node.scope.vocabulary.as_text(node.items[0]):
+        x, categories = text.ids, node.scope.vocabulary.ids(strings)
+    else:
+        x, categories = build.cast(node.input(0), i64), np.array(numbers, i64)
+    suits = categories.size == len(strings) + len(numbers) > 0
+    require(suits, "it needs categories of its input's type, and no others")
     if not node.flag("zeros", True):  # an unknown category fails the run
         places = looked_up(x, categories, np.arange(categories.size + 1))
         x, categories = (

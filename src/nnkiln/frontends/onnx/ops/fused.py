@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from nnkiln import dims
 from nnkiln.frontends.common import activations, normalization
 from nnkiln.frontends.onnx.node import MICROSOFT, OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import shaped
@@ -122,3 +123,18 @@ def _embedded(
     mask = build.full(words.shape, 0, i32) if mask is None else mask
     lengths = build.reduce("add", build.cast(build.apply("equal", mask, 1), i32), [1])
     return [y, lengths, total]
+
+
+@lowering("BiasSoftmax", domain=MICROSOFT)
+def bias_softmax(node: OnnxNode) -> Value:
+    """Over all axes from `axis` on. Each row of the bias serves neighbours, or comes in turn."""
+    x, bias = node.inputs
+    axis = build.normalise_axis(node.integer("axis", 1), x.rank)
+    width, count = dims.product(x.shape[axis:]), dims.product(x.shape[:axis])
+    rows = build.reshape(bias, (bias.type.size // width, width))
+    groups = (rows.shape[0], count // rows.shape[0])
+    is_inner = bool(node.integer("is_inner_broadcast"))
+    grouped = build.reshape(x, (*(groups if is_inner else groups[::-1]), width))
+    return build.reshape(
+        activations.softmax(grouped + build.expand_dims(rows, int(is_inner))), x.shape
+    )

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from nnkiln import dims
-from nnkiln.errors import Unsupported
 from nnkiln.frontends.common import normalization
 from nnkiln.frontends.common.normalization import inverse_deviation, moments, standardise
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
-from nnkiln.frontends.onnx.operands import channels_first, channels_last, scalar
-from nnkiln.frontends.reader import static_array
+from nnkiln.frontends.onnx.operands import channels_first, channels_last
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import boolean, f32, f64
+from nnkiln.ir.types import f32, f64
 
 
 def _per_channel(vector: Value, x: Value) -> Value:
@@ -123,13 +121,3 @@ def local_response_normalization(node: OnnxNode) -> Value:
         beta=node.real("beta", 0.75),
     )
     return channels_first(y)
-
-
-@lowering("Dropout")
-def dropout(node: OnnxNode) -> list[Value]:
-    node.ignore("ratio", "seed")
-    x, ratio, training = node.input(0), node.optional(1), node.optional(2)
-    trains = training is not None and static_array(scalar(training))
-    if trains and (ratio is None or static_array(scalar(ratio)) != 0):
-        raise Unsupported("dropout in training mode is random")
-    return [x, build.full(x.shape, 1, boolean if node.opset >= 10 else x.dtype)]

@@ -6,14 +6,15 @@ import math
 
 import numpy as np
 
-from nnkiln.errors import Unsupported
 from nnkiln.frontends.common.activations import softmax
+from nnkiln.frontends.onnx.items import Item, Text
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.ops.features import ml, samples
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, f32, i64
+from nnkiln.program.signature import TEXT_ID
 
 # In the order of TreeEnsemble's codes.
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
@@ -52,15 +53,18 @@ def _probit(p: Value) -> Value:
 
 
 def class_labels(node: OnnxNode, name: str) -> Array:
-    if node.texts("classlabels_strings", ()):
-        raise Unsupported("class labels that are strings are not supported; train on integers")
+    """Integers, or the ids of strings."""
+    if strings := node.texts("classlabels_strings", ()):
+        require(not node.integers(name, ()), "it has labels of two types")
+        return node.scope.vocabulary.ids(strings)
     labels = np.array(node.integers(name), i64)
     require(labels.size > 0, "it has no classes")
     return labels
 
 
-def best_label(labels: Array, scores: Value) -> Value:
-    return build.gather(build.constant(labels), build.arg_reduce("max", scores, -1))
+def best_label(labels: Array, scores: Value) -> Item:
+    best = build.gather(build.constant(labels), build.arg_reduce("max", scores, -1))
+    return Text(best) if labels.dtype == TEXT_ID else best
 
 
 def matrix(node: OnnxNode, name: str, rows: int) -> Array:
@@ -82,7 +86,7 @@ def linear_regressor(node: OnnxNode) -> Value:
 
 
 @ml("LinearClassifier")
-def linear_classifier(node: OnnxNode) -> list[Value]:
+def linear_classifier(node: OnnxNode) -> list[Item]:
     node.ignore("multi_class")  # says how the model was trained
     labels = class_labels(node, "classlabels_ints")
     outputs = len(node.reals("intercepts", ())) or labels.size

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln import dims
+from nnkiln.errors import Unsupported
 from nnkiln.frontends.common.indexing import element_positions
-from nnkiln.frontends.onnx.node import OnnxNode, lowering
+from nnkiln.frontends.onnx.node import MICROSOFT, OnnxNode, lowering
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
@@ -72,3 +73,15 @@ def determinant(node: OnnxNode) -> Value:
 
     ones = build.full((*x.shape[:-2], 1), 1, x.dtype)
     return build.squeeze(flow.repeat(size, [square, ones], eliminate)[1], -1)
+
+
+@lowering("CDist", domain=MICROSOFT)
+def distances(node: OnnxNode) -> Value:
+    """Between the rows of two matrices, by |a|² + |b|² - 2ab, as ONNX Runtime does."""
+    a, b = node.inputs
+    require(a.rank == b.rank == 2, f"it takes two matrices, not {a.type} and {b.type}")
+    if (metric := node.text("metric", "sqeuclidean")) not in ("sqeuclidean", "euclidean"):
+        raise Unsupported(f"the metric {metric!r} is not supported")
+    crossed = build.matmul(a, build.transpose(b, (1, 0)) * -2, build.reduce("add", b * b, [1]))
+    squares = build.clamp(crossed + build.reduce("add", a * a, [1], keep=True), 0)
+    return squares if metric == "sqeuclidean" else build.apply("sqrt", squares)

@@ -34,6 +34,10 @@ def constant(node: OnnxNode) -> Item:
             array = np.array(node.real(name), f32)
         case "value_floats":
             array = np.array(node.reals(name), f32)
+        case "value_string":
+            array = np.array(node.text(name), object)
+        case "value_strings":
+            array = np.array(node.texts(name), object)
         case _:
             raise Unsupported(f"attribute {name!r} is not supported")
     return build.constant(array) if array.dtype in DTYPES else array

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkiln.errors import Unsupported
+from nnkiln.frontends.onnx.items import Item
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.operands import shaped
 from nnkiln.frontends.onnx.ops.features import ml, samples
@@ -66,7 +67,7 @@ def svm_regressor(node: OnnxNode) -> Value:
 
 
 @ml("SVMClassifier")
-def svm_classifier(node: OnnxNode) -> list[Value]:
+def svm_classifier(node: OnnxNode) -> list[Item]:
     """One contest for each pair of classes. The class that wins most is the label."""
     labels, counts = class_labels(node, "classlabels_ints"), node.integers("vectors_per_class", ())
     classes = labels.size

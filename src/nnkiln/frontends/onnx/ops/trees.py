@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkiln.errors import InvalidModel
 from nnkiln.frontends.onnx.forest import Branch, Comparison, Forest, Votes
+from nnkiln.frontends.onnx.items import Item
 from nnkiln.frontends.onnx.node import OnnxNode
 from nnkiln.frontends.onnx.ops.features import ml, samples, working_type
 from nnkiln.frontends.onnx.ops.predictors import (
@@ -126,7 +127,7 @@ def tree_regressor(node: OnnxNode) -> Value:
 
 
 @ml("TreeEnsembleClassifier")
-def tree_classifier(node: OnnxNode) -> list[Value]:
+def tree_classifier(node: OnnxNode) -> list[Item]:
     forest, votes, dtype = _read_named_nodes(node, "class")
     labels, transform = class_labels(node, "classlabels_int64s"), post_transform(node)
     x, base = samples(node.input(0), dtype), _reals(node, "base_values")

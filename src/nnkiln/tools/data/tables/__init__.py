@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
 from nnkiln import TensorInfo
+from nnkiln.program.signature import TEXT_ID, Port, TextInfo
 from nnkiln.runtime.core.buffers import Array
 from nnkiln.tools.data import fitting
 from nnkiln.tools.data.arrays import Decoded, OnDisk
@@ -18,24 +19,27 @@ from nnkiln.tools.data.tables.bulk import Bulk, whole_rows
 from nnkiln.tools.data.tables.cells import find_separator, split_rows
 from nnkiln.tools.data.tables.columns import data_columns, headed
 from nnkiln.tools.data.tables.gaps import Gaps
-from nnkiln.tools.data.tables.numbers import NumberReader, Numbers
+from nnkiln.tools.data.tables.numbers import NumberReader
 from nnkiln.tools.data.tables.rows import Sheet, read_rows
+from nnkiln.tools.data.tables.words import with_ids
 
 # The layout is judged from a head of so many characters and lines, or fewer lines if they are long.
 HEAD_CHARACTERS, HEAD_LINES, LONG_HEAD_LINES = 100_000, 60, 5
 
 
-def read_table(
-    file: File, info: TensorInfo, inputs: Sequence[TensorInfo]
-) -> Numbers | OnDisk | dict[str, Numbers] | dict[str, OnDisk]:
+def read_table(file: File, info: TensorInfo, inputs: Sequence[TensorInfo]) -> Any:
     """The numbers for `info`; or a column for each of several `inputs`, if headings name them."""
     sample = fitting.sample_shape(info)
     sample_size = None if sample is None else math.prod(sample)
-    # Only the numbers matter, and no encoding that can pass for UTF-8 spells them differently.
-    with file.open_text(errors="replace") as stream:
+    # Where only numbers matter, no encoding that can pass for UTF-8 spells them differently.
+    errors = "strict" if any(isinstance(each, TextInfo) for each in inputs) else "replace"
+    with (
+        file.open_text(errors=errors) as written,
+        with_ids(file, written, info, inputs) as (stream, separator),
+    ):
         head = _head(stream, file.hints.skip_rows or 0)
         later, text = stream.readlines(1), "".join(head)
-        separator = file.hints.separator or find_separator(text, file.hints.decimal)
+        separator = separator or file.hints.separator or find_separator(text, file.hints.decimal)
         every = split_rows(file, text, separator)
         table = read_rows(
             file, every, sample_size, lambda: len(later) and _count_after(file, len(head))
@@ -47,9 +51,11 @@ def read_table(
         numbers = reader.read(table.rows)
         if not later:
             by_name = {
-                each.name: [[row[i]] for row in numbers] for i, each in enumerate(inputs) if named
+                each.name: _spelled([[row[i]] for row in numbers], each)
+                for i, each in enumerate(inputs)
+                if named
             }
-            return by_name or numbers
+            return by_name or _spelled(numbers, info)
         takers, end = inputs if named else [info], table.rows[-1].line
         is_long = all(each.dtype.name in ("int64", "uint64") for each in takers)
         bulk = Bulk(
@@ -59,6 +65,15 @@ def read_table(
         arrays = _stored(file, blocks, takers)
     gaps.refuse(file, arrays[takers[0].name].shape[0], sample_size)
     return arrays if named else arrays[info.name]
+
+
+def _spelled(numbers: Any, info: TensorInfo) -> Any:
+    """Strings again, for an input that takes them."""
+    if not isinstance(info, TextInfo):
+        return numbers
+    return Port(info.name, TEXT_ID, None, texts=info.texts).strings.take(
+        np.asarray(numbers).astype(int), mode="clip"
+    )
 
 
 def _head(stream: TextIO, skipped: int) -> list[str]:
@@ -95,7 +110,7 @@ def _stored(file: File, blocks: Iterable[Array], inputs: Sequence[TensorInfo]) -
     for block in blocks:
         for info, part in zip(inputs, np.hsplit(block, len(inputs)), strict=True):
             if info.name not in quantised:
-                decoded[info.name].append(fitting.converted(file, part, info))
+                decoded[info.name].append(fitting.converted(file, _spelled(part, info), info))
                 continue
             decoded[info.name].append(part.astype(float))
             doubtful -= set() if fitting.can_be_stored(part, info) else {info.name}
