@@ -39,7 +39,7 @@ def test_the_wheel_runs_the_main_job(tmp_path):
 
 @pytest.mark.parametrize(("package", "extra"), extras.EXTRA_OF.items())
 def test_a_missing_extra_names_what_it_would_install(package, extra):
-    [declared] = map(Requirement, PROJECT["optional-dependencies"][extra])
+    declared, *_ = map(Requirement, PROJECT["optional-dependencies"][extra])
     with pytest.raises(nnkiln.Unsupported) as caught, extras.needing(package, "this"):
         raise ImportError
     assert str(caught.value) == f"this needs the {extra} extra: pip install {declared.name}"

@@ -171,10 +171,9 @@ def test_refusals_are_grouped_by_operator_and_cause_whatever_the_names():
     assert grouped(reasons) == [merged, reasons[1], *reasons[3:]]
 
 
-def test_inspect_names_an_input_of_strings(cli, onnx_file):
+def test_inspect_names_an_operator_on_strings(cli, onnx_file):
     model = onnx_file("(string[2] text) => (string[2] y) { [tidy] y = StringNormalizer(text) }")
-    message = cli("inspect", model, status=1).stderr
-    assert "input 'text': tensors of strings" in message and "tidy" in message
+    assert "'tidy': the operator ai.onnx.StringNormalizer" in cli("inspect", model, status=1).stdout
 
 
 def test_inspect_shows_quantisation_and_signatures(cli):

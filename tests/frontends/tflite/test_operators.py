@@ -63,4 +63,5 @@ def test_every_lowering_has_cases():
         *("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
         *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "DENSIFY", "Convolution2DTransposeBias"),
         *("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TFLite_Detection_PostProcess"),
+        *("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
     }
