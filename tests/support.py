@@ -1,6 +1,9 @@
 """Helpers that many tests share."""
 
 import os
+import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,20 @@ FULL = os.environ.get("NNKILN_FULL") == "1"
 def absent(reason):
     """Something that a test needs is missing: a skip at a desk, but a failure in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def _can_link():
+    """Windows makes links only for some users, and Wine pretends to."""
+    with tempfile.TemporaryDirectory() as folder, suppress(OSError):
+        Path(folder, "link").symlink_to(folder)
+        return Path(folder, "link").is_symlink()
+    return False
+
+
+# For tests of what only some systems have.
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="Windows lacks what this tests")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="it looks into Linux's /proc")
+needs_links = pytest.mark.skipif(not _can_link(), reason="symbolic links cannot be made here")
 
 
 def _present(path, what):

@@ -64,6 +64,7 @@ def test_kernel_compiles_for_a_target_that_cannot_run_here(family, target):
         ("x86-64-v4-vnni", "vpdpbusd"),
         ("aarch64", "smlal"),
         ("aarch64-dotprod", "sdot"),
+        ("aarch64-i8mm", "smmla"),
     ],
 )
 def test_int8_products_use_the_targets_instruction(name, instruction):

@@ -29,7 +29,7 @@ class Installation:
         self.folder = folder
         self.cache = folder / "cache"
         self.package = folder / "site" / "nnkiln"
-        shutil.copytree(Path(nnkiln.__file__).parent, self.package)
+        shutil.copytree(Path(nnkiln.__file__).parent, self.package, copy_function=shutil.copy)
 
     def start(self, script, **environment):
         usual = {**os.environ, "PYTHONPATH": str(self.package.parent)}

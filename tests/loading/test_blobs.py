@@ -163,7 +163,7 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, tmp_path, is_terminal):
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
-    load(save(scaling(2), tmp_path / "m\x1b.onnx"))
+    load(save(scaling(2), tmp_path / "m\x9b.onnx"))
     shown = stream.getvalue()
     assert ("compiling m.onnx" in shown and shown.endswith(" \r")) if is_terminal else not shown
 

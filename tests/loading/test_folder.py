@@ -3,11 +3,12 @@
 import errno
 import os
 import stat
+import sys
 
 import numpy as np
 import pytest
 from loading.models import ONE, counts, flip, save, scaling, summing, with_external_weights
-from support import shared
+from support import needs_links, needs_posix, shared
 
 import nnkiln
 from nnkiln.program import cache
@@ -52,6 +53,7 @@ def test_a_hit_is_described_as_a_miss_is(folder):
         nnkiln.load(path, rounding="up")
 
 
+@needs_links
 @pytest.mark.parametrize("in_attribute", [False, True])
 def test_external_data_is_in_the_key(folder, tmp_path, in_attribute):
     path = save(with_external_weights("link", in_attribute=in_attribute), tmp_path / "m.onnx")
@@ -74,6 +76,7 @@ def test_external_data_is_in_the_key(folder, tmp_path, in_attribute):
         nnkiln.load(path)
 
 
+@needs_links
 def test_a_hit_does_not_let_external_data_leave_the_folder(folder, tmp_path):
     inner = tmp_path / "inner"
     inner.mkdir()
@@ -98,6 +101,7 @@ def test_variants_outlive_the_file_but_never_come_from_another(folder, tmp_path)
         model(x, [1])
 
 
+@needs_posix
 def test_a_pipe_is_a_source(folder):
     reading, writing = os.pipe()
     with open(writing, "wb") as pipe:
@@ -120,7 +124,14 @@ def test_any_damage_is_a_miss(tmp_path):
     assert store.get(KEYS[0]) == b"content"
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: path.symlink_to("nowhere")])
+@pytest.mark.parametrize(
+    "make",
+    [
+        os.mkdir,
+        pytest.param(lambda path: os.mkfifo(path), marks=needs_posix),
+        pytest.param(lambda path: path.symlink_to("nowhere"), marks=needs_links),
+    ],
+)
 def test_something_else_under_an_entrys_name_is_a_miss(tmp_path, make):
     make(tmp_path / f"{KEYS[0].hex()}.kiln")
     store = Cache(str(tmp_path))
@@ -129,6 +140,7 @@ def test_something_else_under_an_entrys_name_is_a_miss(tmp_path, make):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@needs_posix
 def test_files_are_private_whatever_the_umask(folder):
     before = os.umask(0)
     try:
@@ -142,6 +154,7 @@ def test_files_are_private_whatever_the_umask(folder):
     assert counts(nnkiln.load(scaling(2))) == (1, 0)
 
 
+@needs_posix
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
 def test_a_folder_that_others_can_write_is_not_used(folder, mode):
     nnkiln.load(scaling(2))
@@ -152,6 +165,7 @@ def test_a_folder_that_others_can_write_is_not_used(folder, mode):
     assert set(folder.iterdir()) == entries
 
 
+@needs_posix
 def test_another_users_folder_is_not_used(tmp_path, monkeypatch):
     store = Cache(str(tmp_path))
     store.put(KEYS[0], "", 1)
@@ -214,10 +228,12 @@ def test_a_model_outlives_its_entry(folder):
     assert model(ONE)[-1] == 100_001
 
 
+@needs_posix
 def test_the_default_folder(monkeypatch):
     monkeypatch.delenv("NNKILN_CACHE_DIR")
     monkeypatch.setenv("HOME", "/home/me")
-    for base, expected in [("/xdg", "/xdg/nnkiln"), ("relative", "/home/me/.cache/nnkiln")]:
+    usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    for base, expected in [("/xdg", "/xdg/nnkiln"), ("relative", f"/home/me/{usual}/nnkiln")]:
         monkeypatch.setenv("XDG_CACHE_HOME", base)
         assert cache.open_cache(True).folder == expected
 

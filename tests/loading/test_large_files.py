@@ -11,14 +11,15 @@ from frontends.onnx.graphs import Fixed, floats, one_node
 
 import nnkiln
 from nnkiln.frontends.onnx import tensors, wire
-from nnkiln.loading import external, recipe, sources
+from nnkiln.loading import recipe, sources
+from nnkiln.system import host, mappings
 
 X, WEIGHTS = floats(2, 100), floats(100, 300)
 
 
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
-    for module in (tensors, external, recipe, sources):
+    for module in (tensors, mappings, recipe, sources):
         monkeypatch.setattr(module, "LEAST_MAPPED_BYTES", 1000)
 
 
@@ -61,13 +62,13 @@ def test_a_change_while_compiling_is_noticed(is_external, tmp_path):
 def test_external_data_is_hashed_again_unless_it_is_known_to_be_unchanged(
     is_settled, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sources, "SETTLED_SECONDS", -1 if is_settled else 3600)
+    monkeypatch.setattr(mappings, "SETTLED_SECONDS", -1 if is_settled else 3600)
     path = saved(tmp_path, True)
     nnkiln.load(path, cache=tmp_path / "cache")
     with mock.patch.object(hashlib, "file_digest", wraps=hashlib.file_digest) as hashed:
         assert nnkiln.load(path, cache=tmp_path / "cache").stats().compiles == 0
     names = [os.path.basename(call.args[0].name) for call in hashed.call_args_list]
-    assert ("weights" in names) != is_settled
+    assert ("weights" in names) != (is_settled and not host.IS_WINDOWS)
     overwrite_a_weight(tmp_path / "weights")
     assert abs(nnkiln.load(path, cache=tmp_path / "cache")(X)[0, 0]) > 50 * abs(X[0, 0])
 

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from loading.hub_cache import add_file
 from loading.models import ONE, counts, with_external_weights
+from support import needs_links
 
 import nnkiln
+
+pytestmark = needs_links
 
 
 def weights(value):

@@ -7,10 +7,9 @@ import time
 
 import numpy as np
 import pytest
-from frontends.tflite import writer
-from loading.models import flip, save, summing
+from loading.models import flip, save, scaling, summing
 from loading.processes import Installation, finish
-from support import shared
+from support import needs_posix, needs_proc, shared
 
 from nnkiln import targets
 from nnkiln.program.cache import Cache
@@ -37,11 +36,7 @@ def home(shared_installation):
 
 
 def write_scaling(factor, path):
-    """y = x · [factor, factor + 1, ...], as TFLite, whose front end is the quicker to import."""
-    x, y = writer.Tensor(np.float32, (1,)), writer.Tensor(np.float32, (SIZE,))
-    weights = writer.constant(np.arange(SIZE) + factor, np.float32)
-    multiply = writer.node("MUL", [x, weights], y, "Mul")
-    path.write_bytes(writer.write(writer.Graph([x], [y], [multiply])))
+    save(scaling(factor, SIZE), path)
 
 
 def assert_compiled(report):
@@ -52,6 +47,7 @@ def programs(folder):
     return [path for path in folder.glob("*.kiln") if path.stat().st_size > 4 * SIZE]
 
 
+@needs_proc
 def test_a_hit_maps_its_weights_and_imports_no_compiler(home):
     assert_compiled(home.run(RUN))
     assert home.run(RUN) == HIT
@@ -70,7 +66,7 @@ def test_a_hit_maps_its_weights_and_imports_no_compiler(home):
 
 def test_eight_processes_race_on_an_empty_cache(home):
     wait = """
-    import nnkiln.compiler.pipeline, nnkiln.frontends.tflite, time
+    import nnkiln.compiler.pipeline, nnkiln.frontends.onnx, time
     Path(f"{os.getpid()}.ready").touch()
     while not Path("go").exists():
         time.sleep(0.005)
@@ -85,6 +81,7 @@ def test_eight_processes_race_on_an_empty_cache(home):
     assert home.run(RUN) == HIT
 
 
+@needs_posix
 def test_a_writer_dies_in_mid_write(home):
     """The kernel ends the process when the file passes the limit, with no chance to tidy up."""
     limit = f"""
@@ -105,6 +102,7 @@ def test_a_writer_dies_in_mid_write(home):
     assert not remnant.exists()
 
 
+@needs_posix
 def test_a_full_disk_costs_only_time(home):
     """Python ignores the limit's signal, so each write fails part of the way through."""
     limit = """

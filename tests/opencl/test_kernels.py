@@ -1,8 +1,10 @@
 """The kernels' own problems, on an OpenCL device. Its driver takes a second over each."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from graphs import check, compile_for, network, random_array, seeded
 from hypothesis import Phase, given, settings
@@ -16,6 +18,7 @@ from nnkiln.compiler.opencl import assemble
 from nnkiln.ir import build
 from nnkiln.ir.types import DTYPES, f16, f32, i8, u64
 from nnkiln.targets import find_runnable
+from nnkiln.tools import selftest
 
 EXAMPLES = {"convolution": 3, "matmul": 5, "reduction": 3}
 # A GPU has large groups, and so many units that small problems take small tiles.
@@ -103,3 +106,38 @@ def test_a_device_without_float64_names_every_node_that_needs_it(device):
     assert [reason.split(":")[0] for reason in refusal.value.reasons] == ["node one", "node two"]
     x = np.abs(random_array(RANDOM, 50, f32))
     check(lambda x: build.apply("pow", x, build.apply("sin", x)), [x], target)
+
+
+def test_a_kernel_that_the_driver_allows_few_items_is_written_anew(device, monkeypatch):
+    x = random_array(RANDOM, (70, 300), f32)
+    model = network(lambda x: build.matmul(x, build.transpose(x, (1, 0))), [x])
+    sources, compile_source = [], type(device).compile
+
+    def compile_and_note(self, source, flush):
+        sources.append(source)
+        return compile_source(self, source, flush)
+
+    monkeypatch.setattr(type(device), "compile", compile_and_note)
+    monkeypatch.setattr(type(device), "_group_limit", lambda *_: 24)
+    [y] = scalars.run_program(compile_for(model, device.target), [x])
+    np.testing.assert_allclose(y, x @ x.T, rtol=1e-4, atol=1e-3)
+    groups = [max(map(int, re.findall(r"work_group_size\((\d+)", text))) for text in sources]
+    assert groups == [device.target.core.work_group, 16]
+
+
+def test_a_device_without_long_integers_is_refused(device, monkeypatch):
+    monkeypatch.setattr(device, "has_long_integers", False)
+    with pytest.raises(nnkiln.Unsupported, match="lacks 64-bit integers"):
+        nnkiln.load(selftest.example(is_float=True)[0], engine="opencl")
+
+
+def test_float32_spectra_and_draws_need_no_float64(device, monkeypatch):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        g (float[2, 24, 1] x, float[2, 5] odds) => (float[2, 24, 2] y, int32[2, 3] drawn) {
+        y = DFT(x)  drawn = Multinomial <sample_size = 3> (odds) }""")
+    narrow = device.target._replace(isa=replace(device.target.isa, has_doubles=False))
+    monkeypatch.setattr(device, "target", narrow)
+    x, odds = random_array(RANDOM, (2, 24, 1), f32), np.float32([[0, 0, 99, 0, 0]] * 2)
+    y, drawn = nnkiln.load(model, engine="opencl", cache=False)(x, odds)
+    np.testing.assert_allclose(y.view("complex64"), np.fft.fft(x, axis=1), atol=1e-4)
+    assert np.all(drawn == 2)

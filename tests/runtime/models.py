@@ -98,6 +98,12 @@ class Gate:
         self.inputs["shut"][:] = 0
 
 
+def resident_bytes():
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
 def run_script(*texts, arguments=()):
     """The output of a fresh interpreter, which must exit cleanly and quietly."""
     script = "".join(map(textwrap.dedent, texts))

@@ -2,13 +2,12 @@
 
 import array
 import mmap
-import multiprocessing
 import tracemalloc
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 import pytest
-from runtime.models import PATIENCE, loaded, source
+from runtime.models import PATIENCE, loaded, run_script, source
 
 import nnkiln
 from nnkiln import InvalidInput, OutputTooSmall, Segments
@@ -80,21 +79,17 @@ def test_a_raw_input_is_not_copied(runtime, run):
     assert peak < 1 << 20
 
 
-def _fill(name):
-    memory = SharedMemory(name)
-    memory.buf[:] = X.tobytes()
-    memory.close()
-
-
-@pytest.mark.filterwarnings("ignore:.*is multi-threaded")
 def test_shared_memory_that_another_process_filled(pair, run):
     x, y = (SharedMemory(create=True, size=24) for _ in range(2))
     try:
-        child = multiprocessing.get_context("fork").Process(target=_fill, args=[x.name])
-        child.start()
-        child.join()
+        run_script(f"""
+            from multiprocessing import resource_tracker, shared_memory
+            resource_tracker.register = lambda *_: None  # or the memory would end with this process
+            memory = shared_memory.SharedMemory({x.name!r})
+            memory.buf[:24] = {X.tobytes()!r}
+        """)
         run(pair, {"x": x}, out={"abs": y.buf})
-        assert bytes(y.buf) == abs(X).tobytes()
+        assert bytes(y.buf[:24]) == abs(X).tobytes()
     finally:
         for memory in (x, y):
             memory.unlink()

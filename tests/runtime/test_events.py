@@ -1,7 +1,6 @@
 """Plain queues, their descriptors, and the scheduler."""
 
 import gc
-import os
 import select
 import threading
 import weakref
@@ -77,8 +76,8 @@ def test_a_dropped_queue_frees_its_descriptor_and_unread_jobs(linear):
     del queue, job
     gc.collect()
     assert held() is None
-    with pytest.raises(OSError, match="Bad file"):
-        os.fstat(descriptor)
+    with pytest.raises(OSError):
+        select.select([descriptor], [], [], 0)
 
 
 def test_higher_priorities_come_first_and_equals_take_turns(linear, scheduler):

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from runtime.models import resident_bytes
 
 import nnkiln
 
@@ -16,11 +17,6 @@ REST = """wide = Constant<value=int64[1] {1024}>() shape = Concat<axis=0>(all, w
     sums = CumSum(spread, axis) y = ReduceMax<keepdims=0>(sums) }"""
 
 
-def resident():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmRSS"))
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_small_calls_give_a_huge_workspace_back(name):
     text = f'<ir_version: 8, opset_import: ["": 17]> g {MODELS[name]}{REST}'
@@ -30,10 +26,10 @@ def test_small_calls_give_a_huge_workspace_back(name):
         assert model(np.append(np.ones(rows - 1), rows).astype("float32")) == rows
 
     call(2)
-    before = resident()
+    before = resident_bytes()
     for small_calls in (2, 3, 5):
         call(HUGE >> 12)
-        assert resident() > before + HUGE * 0.9
+        assert resident_bytes() > before + HUGE * 0.9
         for _ in range(small_calls):
             call(2)
-        assert resident() < before + HUGE * 0.1
+        assert resident_bytes() < before + HUGE * 0.1

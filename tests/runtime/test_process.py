@@ -2,12 +2,13 @@
 
 import pytest
 from runtime.models import run_script, source
+from support import needs_posix, needs_proc
 
 START = """
 import os, signal, sys, threading, time
 import numpy as np
 import nnkiln
-from runtime.models import PATIENCE, Gate, eventually, loaded, x_of
+from runtime.models import PATIENCE, Gate, eventually, loaded, resident_bytes, x_of
 
 runtime, gate = nnkiln.Runtime(), Gate()
 linear, gated = loaded(runtime, "affine"), loaded(runtime, "gate", loop_timeout=1000)
@@ -31,6 +32,7 @@ def _run(text):
     return run_script(START, text)
 
 
+@needs_posix
 def test_a_child_fails_the_jobs_it_inherits_and_runs_its_own():
     _run("""
         import select
@@ -56,6 +58,7 @@ def test_a_child_fails_the_jobs_it_inherits_and_runs_its_own():
     """)
 
 
+@needs_posix
 def test_forking_while_threads_run_models():
     _run("""
         square = loaded(nnkiln.Runtime(workers=2), "square", threads=2)
@@ -119,7 +122,7 @@ def test_ctrl_c_interrupts_every_wait():
 
             def interrupt():
                 eventually(lambda: sys._current_frames()[main].f_code.co_name == "await_change")
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
 
             threading.Thread(target=interrupt).start()
             try:
@@ -141,7 +144,7 @@ def test_a_burst_survives_ctrl_c_during_its_run():
 
         def interrupt():
             gate.await_begun()
-            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             gate.open()
 
         threading.Thread(target=interrupt).start()
@@ -154,6 +157,7 @@ def test_a_burst_survives_ctrl_c_during_its_run():
     """)
 
 
+@needs_proc
 def test_workers_start_late_sleep_when_idle_and_end_with_their_runtime():
     _run("""
         import gc
@@ -203,7 +207,7 @@ def test_memory_is_flat(count, call):
         def resident_after(count):
             for _ in range(count):
                 {call}
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            return resident_bytes()
 
         before = resident_after({count // 10})
         print(resident_after({count}) - before)

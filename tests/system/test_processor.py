@@ -5,7 +5,6 @@ import platform
 import shutil
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -142,7 +141,7 @@ def test_a_processor_that_no_target_suits_is_refused(monkeypatch):
 
 
 def test_another_architecture_is_refused_before_any_code_runs(monkeypatch):
-    monkeypatch.setattr(os, "uname", lambda: types.SimpleNamespace(machine="riscv64"))
-    monkeypatch.setattr(processor, "ExecutablePages", None)
-    with pytest.raises(nnkiln.Unsupported, match="64-bit linux on riscv64"):
+    monkeypatch.setattr(processor.host, "architecture", lambda: "riscv64")
+    monkeypatch.setattr(processor.host, "ExecutablePages", None)
+    with pytest.raises(nnkiln.Unsupported, match=f"64-bit {sys.platform} on riscv64"):
         host_processor.__wrapped__()

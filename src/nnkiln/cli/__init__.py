@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from nnkiln.cli import bench, cache, export, inspect, run, verify
+from nnkiln.cli import bench, cache, export, inspect, run, selftest, verify
 from nnkiln.errors import Error, Unsupported
 from nnkiln.tools.console import grouped, printable
 
@@ -50,3 +50,4 @@ main.add_command(bench.bench)
 main.add_command(verify.verify)
 main.add_command(export.export)
 main.add_command(cache.cache)
+main.add_command(selftest.selftest)

@@ -312,11 +312,11 @@ class LlvmEmitter(Emitter):
         return self.to_word(f"@{name}")
 
     def pause(self) -> None:
-        """Tells the CPU that this is a spin loop."""
+        """Slows a spin loop. AArch64's `yield` takes only a cycle, so a barrier serves there."""
         if self.isa.is_x86:
             self._lines.append(self._call("llvm.x86.sse2.pause", "void", []))
         else:
-            self._lines.append(self._call("llvm.aarch64.hint", "void", [("i32", "1")]))
+            self._lines.append(self._call("llvm.aarch64.isb", "void", [("i32", "15")]))
 
     def float_mode(self) -> Register:
         """The thread's floating-point control register."""

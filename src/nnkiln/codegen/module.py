@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -13,8 +12,10 @@ from typing import Any
 
 import llvmlite.binding as binding
 
+from nnkiln.codegen import halves
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.llvm import on_cpu
+from nnkiln.system import host
 from nnkiln.system.quotas import usable_cpus
 from nnkiln.targets.instructions import InstructionSet
 
@@ -24,7 +25,7 @@ PIECE_BYTES, MAX_PIECES, MAX_COMPILERS = 300_000, 32, 8
 # llvmlite has a lock of its own, which a child forked in mid-call could never take. Holding this
 # one around every use, and around fork, keeps that from happening.
 _llvm_lock = threading.Lock()
-os.register_at_fork(
+host.at_fork(
     before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release
 )
 binding.initialize_all_targets()
@@ -96,9 +97,17 @@ class Module:
 
         with _llvm_lock:
             if len(pieces) == 1:
-                return [compile_piece(pieces[0])]
-            with ThreadPoolExecutor(min(usable_cpus(), MAX_COMPILERS)) as compilers:
-                return list(compilers.map(compile_piece, pieces.values()))
+                objects = [compile_piece(pieces[0])]
+            else:
+                with ThreadPoolExecutor(min(usable_cpus(), MAX_COMPILERS)) as compilers:
+                    objects = list(compilers.map(compile_piece, pieces.values()))
+        missing = (name.encode() for name in halves.NAMES if name not in self._definitions)
+        if any(name in content for name in missing for content in objects):
+            support = Module(self.isa)
+            for name, routine in halves.routines(self.isa):
+                support.define(name, routine)
+            objects += support.objects()
+        return objects
 
     def assembly(self) -> str:
         return assembly(self.text(), self.isa)

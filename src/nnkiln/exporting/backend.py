@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import resource
 import subprocess
 import sys
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from typing import TypeVar
 from nnkiln import targets
 from nnkiln.codegen import module
 from nnkiln.errors import Unsupported
+from nnkiln.system import host
 from nnkiln.targets.instructions import InstructionSet
 
 NAMED = targets.TARGETS | targets.DEVICES
@@ -56,7 +56,7 @@ class Backend:
 
 def serve() -> None:
     """The child's side."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    host.forgo_core_dumps()
     generate, text, isa = pickle.load(sys.stdin.buffer)
     try:
         pickle.dump(generate(text, isa), sys.stdout.buffer)

@@ -14,7 +14,7 @@ from nnkiln.codegen.maths import rounding
 from nnkiln.codegen.module import Module
 from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.exporting.backend import NAMED, Backend
-from nnkiln.ir.types import f32, i32
+from nnkiln.ir.types import f32, i8, i32
 from nnkiln.program.elf import Elf, is_little_endian_elf
 from nnkiln.targets import Target
 from nnkiln.targets.cores import CORES, Core
@@ -33,7 +33,8 @@ def find_target(
         if text is not None and not (isinstance(text, str) and _OPTION.fullmatch(text)):
             raise InvalidInput(f"{option} takes letters, digits and _.,+- only, not {text!r}")
     if name == "host":
-        base = targets.find_runnable(name)
+        best = targets.find_runnable(name)
+        base = best._replace(isa=NAMED[best.name].isa)  # the same CPU, under Linux
     elif isinstance(name, str) and name in NAMED:
         base = NAMED[name]
     elif isinstance(name, str) and _TRIPLE.fullmatch(name):
@@ -100,6 +101,9 @@ def _has_the_instructions(target: Target) -> bool:
         lanes = 1 if dot.scalar else f.lanes(i32)
         operands = (words.as_type(np.dtype(name)) for name in (dot.activations, dot.weights))
         words.store(f.dot(dot, words.load(lanes), *(p.load(lanes * dot.depth) for p in operands)))
+    if isa.matrix_dot is not None:
+        rows = words.as_type(i8).load(f.lanes(i8))
+        words.store(f.dot(isa.matrix_dot, words.load(f.lanes(i32)), rows, rows))
     module = Module(isa)
     module.define("probe", f)
     try:

@@ -24,7 +24,11 @@ MAX_GUARDED_ELEMENTS = 64
 
 
 def translate(
-    reader: Reader, facts: Facts, constants: Mapping[str, Array], strict: bool = False
+    reader: Reader,
+    facts: Facts,
+    constants: Mapping[str, Array],
+    strict: bool = False,
+    has_doubles: bool = True,
 ) -> Network:
     """Inputs named in `constants` are removed. Raises NeedsFacts if `facts` are not enough."""
     declared = reader.description
@@ -38,7 +42,7 @@ def translate(
     for dim in dims.dims_in(size for port in inputs for size in port.shape or ()):
         if re.match(r"\?\w", dim.name):
             raise Unsupported(f"dimension names like {dim.name!r} are kept for the compiler's own")
-    with Builder(budget=Budget(), strict=strict) as builder:
+    with Builder(budget=Budget(), strict=strict, has_doubles=has_doubles) as builder:
         values = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
         state = [builder.input(TensorType.of(array)) for array in reader.state]
         known = {name: build.constant(a) for name, a in {**facts.values, **constants}.items()}

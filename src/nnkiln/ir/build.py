@@ -18,12 +18,17 @@ from nnkiln.ir.graph import Operand, Value
 from nnkiln.ir.op import Condition, Rule, require
 from nnkiln.ir.ops.products import accumulator_type
 from nnkiln.ir.ops.reductions import Combine
-from nnkiln.ir.types import Array, DType, extremes, i64
+from nnkiln.ir.types import Array, DType, extremes, f32, f64, i64
 
 
 def constant(content: Operand, dtype: DType | None = None) -> Value:
     """A number, an array or a symbolic size as a value."""
     return current().lift(content, dtype)
+
+
+def widest_float() -> DType:
+    """For work that gains from more digits than its result has: float64, if the target has it."""
+    return f64 if current().has_doubles else f32
 
 
 def sizes(values: Iterable[Size], dtype: DType = i64) -> Value:

@@ -31,10 +31,15 @@ class Builder:
     """
 
     def __init__(
-        self, parent: Builder | None = None, budget: Budget | None = None, strict: bool = False
+        self,
+        parent: Builder | None = None,
+        budget: Budget | None = None,
+        strict: bool = False,
+        has_doubles: bool = True,
     ) -> None:
         self.parent = parent
         self.strict: bool = parent.strict if parent else strict
+        self.has_doubles: bool = parent.has_doubles if parent else has_doubles
         self.budget: Budget | None = parent.budget if parent else budget
         self.origins: tuple[str, ...] = parent.origins if parent else ()
         # Those of the loops around this graph, outermost first.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from nnkiln import limits
 from nnkiln.errors import InvalidModel
-from nnkiln.loading.sources import stamp_of
 from nnkiln.loading.store import Store
 from nnkiln.program.key import key_of
+from nnkiln.system.mappings import stamp_of
 
 
 class ExternalFile(NamedTuple):

@@ -27,6 +27,8 @@ class Hardware:
             self.device = find_device(engine)
             if not (flush_denormals or self.device.keeps_denormals):
                 raise Unsupported(f"{self.device.name} cannot keep denormals")
+            if not self.device.has_long_integers:
+                raise Unsupported(f"{self.device.name} lacks 64-bit integers, which nnkiln needs")
             self.target = self.device.target
             self.identity += (self.device.identity, flush_denormals)
 

@@ -61,7 +61,7 @@ def adopt_runtime(records: Mapping[bytes, object]) -> None:
 
 def _key(name: str) -> bytes:
     """The runtime reads Python's objects and NumPy's arrays, so their layouts are ingredients."""
-    python = (sys.implementation.cache_tag, sys.abiflags)
+    python = (sys.implementation.cache_tag, getattr(sys, "abiflags", ""))
     numpy = np.__version__.partition(".")[0]
     return key_of("image", name=name, target=repr(_baseline()), python=python, numpy=numpy)
 

@@ -112,7 +112,8 @@ class Recipe:
         if self._reader is None:
             self.source.require_unchanged()
         reader = self._reader or self._open_reader()
-        return translate(reader, facts, self.contents.fixed, self._options.precision == "strict")
+        is_strict, isa = self._options.precision == "strict", self.hardware.target.isa
+        return translate(reader, facts, self.contents.fixed, is_strict, isa.has_doubles)
 
     def blob(self) -> bytes:
         """Holds the programs in use; if the model is not loaded, what loading it would need."""

@@ -6,26 +6,16 @@ import hashlib
 import io
 import os
 import stat
-import time
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from nnkiln import limits
 from nnkiln.errors import InvalidInput, InvalidModel, InvalidState
-from nnkiln.system.mappings import LEAST_MAPPED_BYTES, map_file
+from nnkiln.system import host
+from nnkiln.system.mappings import LEAST_MAPPED_BYTES, map_file, read_part, stamp_of
 
 _HUB = "hf://"
-# A write within one tick of a file system's clock would leave the times as they are.
-SETTLED_SECONDS = 3
-
-
-def stamp_of(descriptor: int) -> tuple[int, ...] | None:
-    """For a large file, numbers that any write changes: no program can set its change time."""
-    status = os.fstat(descriptor)
-    if status.st_size < LEAST_MAPPED_BYTES or time.time() - status.st_ctime < SETTLED_SECONDS:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass
@@ -78,7 +68,7 @@ class Source:
 
     def _opened(self) -> _OpenFile:
         assert self.path is not None
-        return self._file or _OpenFile(os.open(self.path, os.O_RDONLY))
+        return self._file or _OpenFile(host.open_to_read(self.path))
 
     def _gone(self) -> InvalidState:
         return InvalidState(
@@ -107,17 +97,11 @@ class _OpenFile:
         return self._stamp is not None and self._stamp == stamp_of(self.descriptor)
 
     def read(self, size: int) -> bytes:
-        """Threads and forked children share the descriptor, so its position is not used."""
-        parts: list[bytes] = []
-        offset = 0
-        while offset < size and (part := os.pread(self.descriptor, size - offset, offset)):
-            parts.append(part)
-            offset += len(part)
-        return b"".join(parts)
+        return read_part(self.descriptor, size)
 
     def digest(self) -> bytes:
         digest, offset = hashlib.sha256(), 0
-        while part := os.pread(self.descriptor, 1 << 20, offset):
+        while part := read_part(self.descriptor, 1 << 20, offset):
             digest.update(part)
             offset += len(part)
         return digest.digest()
@@ -162,7 +146,7 @@ def _from_bytes(data: bytes, path: str | None = None) -> Source:
 
 
 def _from_file(path: str, limit: limits.Limit) -> Source:
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb", buffering=0, opener=lambda name, _: host.open_to_read(name)) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):  # a pipe can be read only once
             return _from_bytes(_drained(file), path)

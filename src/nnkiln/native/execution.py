@@ -7,7 +7,8 @@ import ctypes
 from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Index, Value
 from nnkiln.native.entry import port_record, tensor_bytes
-from nnkiln.native.library import Library, nanoseconds, shortage_of
+from nnkiln.native.library import Library, shortage_of
+from nnkiln.native.system import nanoseconds, system
 from nnkiln.program.abi import (
     ALIGNMENT,
     BLOCK_WORDS,
@@ -168,8 +169,9 @@ def empty_workspace(f: Function, address: Value) -> None:
         block = f.pointer(workspace["blocks"]) + number * BLOCK_WORDS
         f.call("free", block[0])
         block[0] = block[1] = 0
-    f.call("free", workspace["memory"])
-    workspace["memory"] = workspace["capacity"] = workspace["reserved"] = workspace["peak"] = 0
+    f.call("free", workspace["allocation"])
+    workspace["allocation"] = workspace["memory"] = 0
+    workspace["capacity"] = workspace["reserved"] = workspace["peak"] = 0
 
 
 def _give_back_excess(f: Function, workspace: Record, size: Value) -> None:
@@ -235,8 +237,9 @@ def prepare(f: Function, address: Value) -> None:
         shortage = shortage_of(f.call("bytes_needed", address, size, 0))
         with f.when(size > instance["memory_limit"]):
             f.give(shortage)
-        f.call("free", workspace["memory"])
-        workspace["memory"] = f.call("aligned_alloc", ALIGNMENT, size)
+        f.call("free", workspace["allocation"])
+        workspace["allocation"] = f.call("malloc", size + ALIGNMENT)
+        workspace["memory"] = (workspace["allocation"] + (ALIGNMENT - 1)) & -ALIGNMENT
         workspace["capacity"] = workspace["memory"].equals(0).select(0, size)
         with f.when(workspace["memory"].equals(0)):
             f.give(shortage)
@@ -284,18 +287,18 @@ def execute_in_turn(f: Function, address: Value) -> None:
     instance = f.record(f.record(address, Workspace)["instance"], Instance)
     with f.when(instance["state"].equals(0)):
         f.give(f.call("execute", address, 0))
-    f.call("pthread_mutex_lock", instance["state_mutex"])
+    system(f).lock(instance["state_mutex"])
     status = f.call("execute", address, instance["state"])
-    f.call("pthread_mutex_unlock", instance["state_mutex"])
+    system(f).unlock(instance["state_mutex"])
     f.give(status)
 
 
 @library.function
 def replace_state(f: Function, address: Value, content: Value, size: Value) -> None:
     instance = f.record(address, Instance)
-    f.call("pthread_mutex_lock", instance["state_mutex"])
+    system(f).lock(instance["state_mutex"])
     f.do("memmove", instance["state"], content, size)
-    f.call("pthread_mutex_unlock", instance["state_mutex"])
+    system(f).unlock(instance["state_mutex"])
 
 
 @library.function

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Value
-from nnkiln.native.library import Library, nanoseconds
+from nnkiln.native.library import Library
+from nnkiln.native.system import nanoseconds, system
 from nnkiln.native.waiting import locked
 from nnkiln.program.abi import Crew, Instance, Mailbox, Notice, Order, Status, Task, Usage
 
@@ -27,7 +28,7 @@ def hand_to_crew(f: Function, address: Value) -> None:
     f.call("chain_append", crew.at("tasks"), address)
     queued = crew.at("queued").atomic_add(1) + 1
     with f.when((queued > crew["spinners"]) & (crew["sleepers"] > 0)):
-        f.call("pthread_cond_signal", crew.at("wake"))
+        system(f).wake_one(crew.at("wake"))
 
 
 @library.function

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from signal import SIG_SETMASK
 from typing import TypeVar
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Index, Pointer, Value
-from nnkiln.ir.types import i32, i64
+from nnkiln.ir.types import i64
 from nnkiln.program.abi import Status
 
 Writer = TypeVar("Writer", bound=Callable[..., None])
@@ -46,28 +44,6 @@ def attempt(f: Function, function: str, *operands: Index | Pointer) -> None:
 def shortage_of(needed: Value) -> Value:
     """The failure code of a run that cannot have this many bytes."""
     return needed.at_most(Status.SHORTAGE - 1) + Status.SHORTAGE
-
-
-def succeeds(f: Function, function: str, *operands: Index | Pointer) -> Value:
-    """Calls a C function whose `int` result is 0 on success."""
-    return f.call(function, *operands, result=i32).equals(0)
-
-
-@contextmanager
-def signals_blocked(f: Function) -> Iterator[None]:
-    """Threads made here inherit a full mask, so that Python's handlers run on Python's threads."""
-    signals, previous = f.local(16), f.local(16)
-    f.call("sigfillset", signals)
-    f.call("pthread_sigmask", SIG_SETMASK, signals, previous)
-    yield
-    f.call("pthread_sigmask", SIG_SETMASK, previous, 0)
-
-
-def nanoseconds(f: Function) -> Value:
-    """The monotonic clock."""
-    moment = f.local(2)
-    f.call("clock_gettime", time.CLOCK_MONOTONIC, moment)
-    return moment[0] * 10**9 + moment[1]
 
 
 def items(f: Function, address: Value) -> Pointer:

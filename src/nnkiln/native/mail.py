@@ -5,6 +5,7 @@ from __future__ import annotations
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Value
 from nnkiln.native.library import Library
+from nnkiln.native.system import system
 from nnkiln.native.waiting import locked
 from nnkiln.program.abi import Mailbox, Notice, Order, Task
 
@@ -14,21 +15,23 @@ library = Library()
 
 
 @library.function
-def ring_if_ready(f: Function, address: Value) -> None:
+def set_bell(f: Function, address: Value) -> None:
+    """Rings or silences it, if the mailbox has one and has changed."""
     mailbox = f.record(address, Mailbox)
-    with f.when((mailbox["descriptor"] >= 0) & mailbox["ready"].differs(0)):
-        one = f.local(1)
-        one[0] = 1
-        f.call("write", mailbox["descriptor"], one, 8)
+    is_due = mailbox["ready"].differs(0).select(1, 0)
+    with f.when((mailbox["ringing"] >= 0) & mailbox["is_rung"].differs(is_due)):
+        mailbox["is_rung"] = is_due
+        with f.when(is_due.differs(0)):
+            system(f).ring(mailbox["ringing"])
+        with f.when(is_due.equals(0)):
+            system(f).silence(mailbox["listening"])
 
 
 @library.function
 def deliver(f: Function, hub: Value, address: Value) -> None:
     mailbox = f.record(f.record(address, Notice)["mailbox"], Mailbox)
-    was_empty = mailbox["ready"].equals(0)
     f.call("chain_append", mailbox.at("ready"), address)
-    with f.when(was_empty):
-        f.call("ring_if_ready", mailbox.start)
+    f.call("set_bell", mailbox.start)
     f.call("advance_word", hub, mailbox["signal"])
 
 
@@ -83,13 +86,11 @@ def take_notice(f: Function, hub: Value, address: Value) -> None:
         with f.when(first.differs(0)):
             f.call("chain_remove", first)
             mailbox["room"] += 1
-            with f.when((mailbox["descriptor"] >= 0) & mailbox["ready"].equals(0)):
-                f.call("read", mailbox["descriptor"], f.local(1), 8)
+            f.call("set_bell", address)
     f.give(first)
 
 
 @library.function
-def set_descriptor(f: Function, hub: Value, address: Value, descriptor: Value) -> None:
+def ring_if_due(f: Function, hub: Value, address: Value) -> None:
     with locked(f, hub):
-        f.record(address, Mailbox)["descriptor"] = descriptor
-        f.call("ring_if_ready", address)
+        f.call("set_bell", address)

@@ -9,17 +9,43 @@ then takes from the others' shares.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Value
-from nnkiln.native.library import Library, signals_blocked
+from nnkiln.native.library import Library
+from nnkiln.native.system import nanoseconds, system
 from nnkiln.program.abi import LINE_WORDS, Pool
 
 library = Library()
 
-# A pause takes 20 to 50 ns. A worker sleeps after about 0.1 ms without a run, or 2 ms within one.
-IDLE_SPINS = 4_000
-BUSY_SPINS = 80_000
+# A worker sleeps after so long without a run, or within one.
+IDLE_NANOSECONDS, BUSY_NANOSECONDS = 100_000, 2_000_000
+# Most waits are over before the clock is first read.
+SPINS_PER_CLOCK = 64
 CLAIMS_PER_SHARE = 4
+
+
+class _Patience:
+    """Times a wait by the clock, since a pause takes from a cycle to 50 ns."""
+
+    def __init__(self, f: Function) -> None:
+        self._f, self._spins, self._start = f, f.variable(0), f.variable(0)
+
+    def restart(self) -> None:
+        self._spins.value = 0
+
+    @contextmanager
+    def spin(self) -> Iterator[Value]:
+        """Pauses. Now and then it also runs the body, with the nanoseconds waited."""
+        f = self._f
+        f.pause()
+        self._spins.value += 1
+        with f.when((self._spins.value % SPINS_PER_CLOCK).equals(0)):
+            now, is_first = nanoseconds(f), self._spins.value.equals(SPINS_PER_CLOCK)
+            self._start.value = is_first.select(now, self._start.value)
+            yield now - self._start.value
 
 
 @library.function
@@ -41,29 +67,27 @@ def pool_worker(f: Function, address: Value) -> None:
     pool = f.record(address, Pool)
     ticket = pool.at("ticket")
     thread = pool.at("joined").atomic_add(1) + 1
-    served, spins = f.variable(0), f.variable(0)
+    served, patience = f.variable(0), _Patience(f)
     with f.forever():
         seen = ticket.atomic_load()
         with f.when(seen.differs(served.value)):
             served.value = seen
-            spins.value = 0
+            patience.restart()
             with f.when((seen & 1).equals(1)):
                 pool.at("helping").atomic_add(1)
                 with f.when(ticket.atomic_load().equals(seen)):
                     f.float_mode = pool["float_mode"]
                     f.call("pool_help", address, thread)
                 pool.at("helping").atomic_add(-1)
-        f.pause()
-        spins.value += 1
-        with f.when(spins.value > IDLE_SPINS):
-            with f.when(pool.at("busy").atomic_load().equals(0) | (spins.value > BUSY_SPINS)):
-                f.call("pthread_mutex_lock", pool.at("mutex"))
+        with patience.spin() as waited, f.when(waited > IDLE_NANOSECONDS):
+            with f.when(pool.at("busy").atomic_load().equals(0) | (waited > BUSY_NANOSECONDS)):
+                system(f).lock(pool.at("mutex"))
                 pool.at("sleepers").atomic_add(1)
                 with f.forever() as leave_if:
                     leave_if(ticket.atomic_load().differs(seen))
-                    f.call("pthread_cond_wait", pool.at("wake"), pool.at("mutex"))
+                    system(f).wait(pool.at("wake"), pool.at("mutex"))
                 pool.at("sleepers").atomic_add(-1)
-                f.call("pthread_mutex_unlock", pool.at("mutex"))
+                system(f).unlock(pool.at("mutex"))
 
 
 @library.function
@@ -71,8 +95,8 @@ def pool_start(f: Function, address: Value) -> None:
     """A thread that cannot be made costs only speed: the others take its share."""
     pool = f.record(address, Pool)
     pool["started"] = 1
-    with signals_blocked(f), f.loop(pool["threads"] - 1):
-        f.call("pthread_create", f.local(1), 0, f.address_of("pool_worker"), address)
+    with system(f).starting_threads(), f.loop(pool["threads"] - 1):
+        system(f).start_thread(f.local(1), "pool_worker", address)
 
 
 @library.function
@@ -92,16 +116,14 @@ def pool_run(f: Function, address: Value, kernel: Value, arguments: Value, tasks
         share[1] = tasks * (thread + 1) // threads
     pool.at("ticket").atomic_add(1)
     with f.when(pool.at("sleepers").atomic_load() > 0):
-        f.call("pthread_mutex_lock", pool.at("mutex"))
-        f.call("pthread_cond_broadcast", pool.at("wake"))
-        f.call("pthread_mutex_unlock", pool.at("mutex"))
+        system(f).lock(pool.at("mutex"))
+        system(f).wake_all(pool.at("wake"))
+        system(f).unlock(pool.at("mutex"))
     f.call("pool_help", address, 0)
     pool.at("ticket").atomic_add(1)
-    spins = f.variable(0)
+    patience = _Patience(f)
     with f.forever() as leave_if:
         leave_if(pool.at("helping").atomic_load().equals(0))
-        f.pause()
-        spins.value += 1
-        with f.when(spins.value > IDLE_SPINS):
-            f.call("sched_yield")
+        with patience.spin() as waited, f.when(waited > IDLE_NANOSECONDS):
+            system(f).give_way()
     pool["kernel"] = 0

@@ -18,9 +18,9 @@ from nnkiln.native.library import (
     attempt,
     call_with_status,
     items,
-    nanoseconds,
     without_python_lock,
 )
+from nnkiln.native.system import nanoseconds
 from nnkiln.program.abi import (
     FRAME_WORK,
     Binding,

@@ -9,7 +9,8 @@ import ctypes
 
 from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Value
-from nnkiln.native.library import Library, nanoseconds
+from nnkiln.native.library import Library
+from nnkiln.native.system import nanoseconds, system
 from nnkiln.program.abi import Instance, Workspace, words
 
 library = Library()
@@ -46,7 +47,7 @@ def launch_traced(
         end, count = nanoseconds(f), log.at("count").atomic_add(1)
         with f.when(count < log["capacity"]):
             span = f.pointer(log["spans"]) + count * SPAN_WORDS
-            span[0], span[1], span[2], span[3] = step, start, end, f.call("pthread_self")
+            span[0], span[1], span[2], span[3] = step, start, end, system(f).thread_number()
 
 
 @library.function

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Pointer, Value
 from nnkiln.ir.types import i32, i64
-from nnkiln.native.library import Library, nanoseconds, succeeds
+from nnkiln.native.library import Library
+from nnkiln.native.system import nanoseconds, system
 from nnkiln.program.abi import LINE_WORDS, WAIT_BUCKETS, Chain, Hub, Link
 
 library = Library()
@@ -25,15 +25,18 @@ def locked(f: Function, hub: Value) -> Iterator[None]:
     """The body must not return."""
     f.call("hub_lock", hub)
     yield
-    f.call("pthread_mutex_unlock", f.record(hub, Hub).at("mutex"))
+    system(f).unlock(f.record(hub, Hub).at("mutex"))
 
 
 def spin(f: Function, address: Value, until: Callable[[], Value], *, is_worker: bool) -> None:
     """Waits a short while, awake, unless the thread that it waits for seems to need this CPU."""
     hub = f.record(address, Hub)
     mine, other = ("worker_cpu", "caller_cpu") if is_worker else ("caller_cpu", "worker_cpu")
-    cpu = hub[mine] = f.call("sched_getcpu", result=i32).cast(i64)
-    with f.when(cpu.differs(hub[other]) & hub["may_spin"].differs(0)):
+    is_apart = f.variable(1)
+    with f.when(hub["cpu_number"].differs(0)):
+        cpu = hub[mine] = f.call(hub["cpu_number"], result=i32).cast(i64)
+        is_apart.value = cpu.differs(hub[other]).select(1, 0)
+    with f.when(is_apart.value.differs(0) & hub["may_spin"].differs(0)):
         deadline = nanoseconds(f) + SPIN_NANOSECONDS
         with f.forever() as leave_if:
             leave_if(until())
@@ -45,28 +48,17 @@ def _bucket(f: Function, address: Value, word: Value) -> tuple[Pointer, Pointer]
     """The count of sleepers and the condition variable for a word."""
     hub = f.record(address, Hub)
     number = ((word >> 4) ^ (word >> 10)) & (WAIT_BUCKETS - 1)
-    return hub.at("sleepers") + number, hub.at("conditions") + number * LINE_WORDS
-
-
-@library.function
-def hub_open(f: Function, address: Value) -> None:
-    """Makes a zeroed Hub's timeouts independent of the time of day."""
-    attributes = f.local(LINE_WORDS)
-    f.call("pthread_condattr_init", attributes)
-    f.call("pthread_condattr_setclock", attributes, time.CLOCK_MONOTONIC)
-    with f.loop(WAIT_BUCKETS) as number:
-        condition = f.record(address, Hub).at("conditions") + number * LINE_WORDS
-        f.call("pthread_cond_init", condition, attributes)
+    return hub.at("sleepers") + number, hub.at("wake") + number * LINE_WORDS
 
 
 @library.function
 def hub_lock(f: Function, address: Value) -> None:
     hub = f.record(address, Hub)
     with f.loop(hub["may_spin"] * LOCK_SPINS):
-        with f.when(succeeds(f, "pthread_mutex_trylock", hub.at("mutex"))):
+        with f.when(system(f).try_lock(hub.at("mutex"))):
             f.give(0)
         f.pause()
-    f.call("pthread_mutex_lock", hub.at("mutex"))
+    system(f).lock(hub.at("mutex"))
 
 
 @library.function
@@ -81,7 +73,7 @@ def advance_word(f: Function, hub: Value, word: Value) -> None:
     sleepers, condition = _bucket(f, hub, word)
     f.pointer(word).atomic_add(1)
     with f.when(sleepers[0] > 0):
-        f.call("pthread_cond_broadcast", condition)
+        system(f).wake_all(condition)
 
 
 @library.function
@@ -98,13 +90,13 @@ def await_change(f: Function, hub: Value, word: Value, seen: Value, patience: Va
     spin(f, hub, lambda: value.atomic_load().differs(seen), is_worker=False)
     with f.when(value.atomic_load().equals(seen)):
         sleepers, condition = _bucket(f, hub, word)
-        mutex, moment = f.record(hub, Hub).at("mutex"), f.local(2)
-        moment[0], moment[1] = deadline // 10**9, deadline % 10**9
         with locked(f, hub):
             sleepers[0] += 1
             with f.forever() as leave_if:
                 leave_if(value.atomic_load().differs(seen))
-                leave_if(~succeeds(f, "pthread_cond_timedwait", condition, mutex, moment))
+                left = deadline - nanoseconds(f)
+                leave_if(left <= 0)
+                system(f).wait_at_most(condition, f.record(hub, Hub).at("mutex"), left)
             sleepers[0] -= 1
     f.give(value.atomic_load())
 

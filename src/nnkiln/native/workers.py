@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Value
-from nnkiln.native.library import Library, signals_blocked, succeeds
+from nnkiln.native.library import Library
+from nnkiln.native.system import system
 from nnkiln.native.waiting import locked, spin
 from nnkiln.program.abi import Crew, Hub
 
@@ -19,14 +20,14 @@ def crew_next(f: Function, address: Value) -> None:
     # One spinner catches a caller's next job without a system call; more would only burn CPUs.
     with f.when(crew["tasks"].equals(0) & crew["spinners"].equals(0)):
         crew["spinners"] = 1
-        f.call("pthread_mutex_unlock", mutex)
+        system(f).unlock(mutex)
         spin(f, crew["hub"], lambda: crew.at("queued").atomic_load() > 0, is_worker=True)
         f.call("hub_lock", crew["hub"])
         crew["spinners"] = 0
     with f.forever() as leave_if:
         leave_if(crew["tasks"].differs(0) | crew["stopping"].differs(0))
         crew["sleepers"] += 1
-        f.call("pthread_cond_wait", crew.at("wake"), mutex)
+        system(f).wait(crew.at("wake"), mutex)
         crew["sleepers"] -= 1
     task = crew["tasks"]
     with f.when(task.differs(0)):
@@ -41,7 +42,7 @@ def crew_worker(f: Function, address: Value) -> None:
     with locked(f, hub), f.forever() as leave_if:
         task = f.call("crew_next", address)
         leave_if(task.equals(0))
-        f.call("pthread_mutex_unlock", f.record(hub, Hub).at("mutex"))
+        system(f).unlock(f.record(hub, Hub).at("mutex"))
         status = f.call("serve_task", task)
         f.call("hub_lock", hub)
         f.call("conclude", hub, task, status)
@@ -51,9 +52,9 @@ def crew_worker(f: Function, address: Value) -> None:
 def crew_start(f: Function, address: Value) -> None:
     """Gives the number of workers, after making them if there are none. The mutex is held."""
     crew = f.record(address, Crew)
-    with f.when(crew["started"].equals(0)), signals_blocked(f), f.loop(crew["size"]):
+    with f.when(crew["started"].equals(0)), system(f).starting_threads(), f.loop(crew["size"]):
         thread = crew.at("threads") + crew["started"]
-        made = succeeds(f, "pthread_create", thread, 0, f.address_of("crew_worker"), address)
+        made = system(f).start_thread(thread, "crew_worker", address)
         crew["started"] += made.select(1, 0)
     f.give(crew["started"])
 
@@ -63,6 +64,6 @@ def crew_stop(f: Function, address: Value) -> None:
     crew = f.record(address, Crew)
     with locked(f, crew["hub"]):
         crew["stopping"] = 1
-        f.call("pthread_cond_broadcast", crew.at("wake"))
+        system(f).wake_all(crew.at("wake"))
     with f.loop(crew["started"]) as number:
-        f.call("pthread_join", crew.at("threads")[number], 0)
+        system(f).join(crew.at("threads")[number])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
 
 from nnkiln.primitives.checks import integer
 from nnkiln.program.program import Program
+from nnkiln.system import host
 
 
 class _Recent:
@@ -43,7 +43,7 @@ class _Recent:
 
 programs = _Recent()
 # A forked child has none of the threads that may have held a lock.
-os.register_at_fork(after_in_child=programs.renew_locks)
+host.at_fork(after_in_child=programs.renew_locks)
 
 
 def cache_capacity() -> int:

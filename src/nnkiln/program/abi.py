@@ -29,7 +29,7 @@ IDLE_WORKSPACES = 16
 SPARE_BLOCKS = 2  # one holds the past while the other takes the present
 WAIT_BUCKETS = 64
 BLOCK_WORDS = 2  # a growable block's address, and its capacity
-LINE_WORDS = 8  # one cache line; also room for a pthread mutex or condition variable
+LINE_WORDS = 8  # one cache line; also room for any system's mutex or condition variable
 
 # The frame starts with these words. The dimensions follow.
 FRAME_STATUS = 0
@@ -91,12 +91,13 @@ class Workspace(ctypes.Structure):
 
     While `timed` is set, a run on a device leaves its kernels' time in `device_nanoseconds`.
     `needed` is the memory that the run would have held after a `reserve` that failed.
+    `memory` is the aligned part of `allocation`.
     """
 
     _fields_ = words(
-        "launch", "reserve", "expired", "instance", "pool", "deadline", "memory", "capacity",
-        "reserved", "frame", "tensors", "input_shapes", "output_shapes", "blocks", "objects",
-        "timed", "device_nanoseconds", "needed", "extension_capacity",
+        "launch", "reserve", "expired", "instance", "pool", "deadline", "allocation", "memory",
+        "capacity", "reserved", "frame", "tensors", "input_shapes", "output_shapes", "blocks",
+        "objects", "timed", "device_nanoseconds", "needed", "extension_capacity",
         "largest_block", "peak", "small_runs", "patience",
     )  # fmt: skip
 
@@ -224,10 +225,11 @@ class Mailbox(ctypes.Structure):
     """Two Chains of notices: those that may be taken, and those with a place in the order.
 
     `room` is how many more it may be promised. Each delivery adds one to the word at `signal`.
-    `descriptor` is -1, or an eventfd that is readable exactly while `ready` is not empty.
+    `ringing` is -1, or one end of a Bell. That `is_rung`, and so `listening` is readable, exactly
+    while `ready` is not empty.
     """
 
-    _fields_ = words("room", "signal", "descriptor", ready=2, placed=2)
+    _fields_ = words("room", "signal", "ringing", "listening", "is_rung", ready=2, placed=2)
 
 
 class Crew(ctypes.Structure):
@@ -242,14 +244,15 @@ class Crew(ctypes.Structure):
 class Hub(ctypes.Structure):
     """One for the process. Its mutex guards every job, notice, mailbox and crew.
 
-    A thread that waits for a word to change sleeps on the one of `conditions` that the word's
+    A thread that waits for a word to change sleeps on the condition in `wake` that the word's
     address picks, and counts itself in `sleepers`. `may_spin` is 0 where there is only one CPU.
-    `caller_cpu` and `worker_cpu` are where a thread of each kind last began to wait.
+    `caller_cpu` and `worker_cpu` are where a thread of each kind last began to wait, if there is
+    a function at `cpu_number` to tell.
     """
 
     _fields_ = words(
-        "may_spin", "caller_cpu", "worker_cpu",
-        mutex=LINE_WORDS, sleepers=WAIT_BUCKETS, conditions=LINE_WORDS * WAIT_BUCKETS,
+        "may_spin", "cpu_number", "caller_cpu", "worker_cpu",
+        mutex=LINE_WORDS, sleepers=WAIT_BUCKETS, wake=LINE_WORDS * WAIT_BUCKETS,
     )  # fmt: skip
 
 

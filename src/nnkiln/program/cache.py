@@ -11,7 +11,7 @@ import stat
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkiln.errors import InvalidBlob, InvalidInput
@@ -19,7 +19,8 @@ from nnkiln.program import blob
 from nnkiln.program.blob import aligned_room
 from nnkiln.program.codec import Chunk
 from nnkiln.program.key import compiler_is_as_fingerprinted
-from nnkiln.system.mappings import map_file
+from nnkiln.system import host
+from nnkiln.system.mappings import map_file, read_fully
 
 CacheOption: TypeAlias = bool | str | os.PathLike[str]
 
@@ -54,7 +55,7 @@ def open_cache(option: CacheOption) -> Cache | None:
 
 def default_folder() -> str:
     base = os.environ.get("XDG_CACHE_HOME", "")
-    usual = os.path.join(base if os.path.isabs(base) else "~/.cache", "nnkiln")
+    usual = os.path.join(base if os.path.isabs(base) else host.caches_folder(), "nnkiln")
     return os.environ.get("NNKILN_CACHE_DIR") or usual
 
 
@@ -81,7 +82,7 @@ class Cache:
             name = key.hex() + _SUFFIX
             if (content := _read(folder, name)) is not None:
                 with suppress(OSError):
-                    os.utime(name, ns=(time.time_ns(),) * 2, dir_fd=folder)
+                    folder.touch(name)
                 return content[1]
         return None
 
@@ -90,7 +91,7 @@ class Cache:
         if not compiler_is_as_fingerprinted():
             return False
         with suppress(OSError):
-            os.makedirs(self.folder, 0o700, exist_ok=True)
+            host.Folder.make(self.folder)
             with self._opened() as folder:
                 chunks = blob.seal(key, (label, record))
                 size = sum(map(len, chunks))
@@ -115,8 +116,8 @@ class Cache:
         removed = []
         for entry in entries:
             with suppress(FileNotFoundError):
-                os.unlink(os.path.join(self.folder, entry.name))
-                removed.append(entry)
+                if host.remove(os.path.join(self.folder, entry.name)):
+                    removed.append(entry)
         return removed
 
     def prune(self, max_bytes: int) -> list[Entry]:
@@ -153,32 +154,23 @@ class Cache:
                             yield Entry(item.name, status.st_size, status.st_mtime)
 
     @contextmanager
-    def _opened(self) -> Iterator[int]:
-        """Files are reached through this descriptor, so the folder checked is the folder used."""
-        folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            if not _is_private(os.fstat(folder)):
+    def _opened(self) -> Iterator[host.Folder]:
+        with closing(host.Folder(self.folder)) as folder:
+            if not folder.is_private():
                 problem = (
                     f"nnkiln is not using the cache folder {self.folder}: it holds native code, "
-                    "and others can write there. Make it yours alone, with mode 700."
+                    f"and others can write there. {folder.ADVICE}"
                 )
                 warnings.warn(problem, RuntimeWarning, stacklevel=1)
                 raise PermissionError(problem)
             yield folder
-        finally:
-            os.close(folder)
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Root can change anything anyway, and may have filled the cache of a container's image."""
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
-def _read(folder: int, name: str) -> tuple[str, Any] | None:
-    file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+def _read(folder: host.Folder, name: str) -> tuple[str, Any] | None:
+    file = folder.open(name)
     try:
         status = os.fstat(file)
-        if not stat.S_ISREG(status.st_mode) or not _is_private(status):
+        if not stat.S_ISREG(status.st_mode) or not folder.is_private(file):
             return None
         opened = blob.unseal(content_of(file, status.st_size))
     finally:
@@ -186,17 +178,16 @@ def _read(folder: int, name: str) -> tuple[str, Any] | None:
     return opened.content if opened.subject.hex() + _SUFFIX == name else None
 
 
-def _write(folder: int, stem: str, chunks: Sequence[Chunk]) -> None:
+def _write(folder: host.Folder, stem: str, chunks: Sequence[Chunk]) -> None:
     temporary = f"{stem}.{os.urandom(8).hex()}{_UNFINISHED}"
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    descriptor = folder.create(temporary)
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)
-        # The file system's own clock is too coarse to order entries by.
-        os.utime(temporary, ns=(time.time_ns(),) * 2, dir_fd=folder)
-        os.replace(temporary, stem + _SUFFIX, src_dir_fd=folder, dst_dir_fd=folder)
+        folder.touch(temporary)  # the file system's own clock is too coarse to order entries by
+        folder.replace(temporary, stem + _SUFFIX)
     except BaseException:
-        os.unlink(temporary, dir_fd=folder)
+        folder.unlink(temporary)
         raise
 
 
@@ -207,6 +198,5 @@ _SMALLEST_MAPPED = 256 << 10
 def content_of(descriptor: int, size: int) -> memoryview:
     """Read-only and aligned. It outlasts the descriptor, and the file's name too."""
     if size < _SMALLEST_MAPPED:
-        room = aligned_room(size)
-        return room[: os.preadv(descriptor, [room], 0)].toreadonly()
+        return read_fully(descriptor, aligned_room(size)).toreadonly()
     return map_file(descriptor, size)

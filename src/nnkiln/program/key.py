@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from nnkiln import limits
 from nnkiln.program import codec
+from nnkiln.system import host
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -42,7 +43,7 @@ def compiler_is_as_fingerprinted() -> bool:
 
 def _read(path: str) -> bytes:
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = host.open_to_read(path)
     except OSError:
         return b""
     try:  # half the system calls of a file object, which counts over hundreds of files
@@ -67,7 +68,7 @@ def _llvm_release() -> tuple[object, ...]:
     """llvmlite's release and commit, and the size of its library, which holds LLVM."""
     spec = importlib.util.find_spec("llvmlite")
     folder = os.path.dirname(spec.origin or "") if spec else ""
-    library = os.path.join(folder, "binding", "libllvmlite.so")
+    library = os.path.join(folder, "binding", host.LLVM_LIBRARY)
     size = os.path.getsize(library) if os.path.exists(library) else 0
     return _read(os.path.join(folder, "_version.py")), size
 

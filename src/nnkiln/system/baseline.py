@@ -5,10 +5,10 @@ NumPy's wheels need x86-64-v2 from release 2.4 on. Other builds may not, so a ch
 
 from __future__ import annotations
 
-import os
 import sys
 
 from nnkiln.errors import Unsupported
+from nnkiln.system import host
 from nnkiln.system.processor import host_processor
 
 
@@ -20,21 +20,7 @@ def _lacks_x86_64_v2() -> bool:
     return "sse2" in features and not {"ssse3", "sse4_1", "sse4_2", "popcnt"} <= features
 
 
-def _numpy_crashes() -> bool:
-    import resource
-    import signal
-
-    if not (child := os.fork()):  # a new program might not run under the same emulator
-        try:
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            import numpy  # noqa: F401
-        finally:
-            os._exit(0)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGILL
-
-
-if "numpy" not in sys.modules and _lacks_x86_64_v2() and _numpy_crashes():
+if "numpy" not in sys.modules and _lacks_x86_64_v2() and host.crashes(lambda: __import__("numpy")):
     raise Unsupported(
         f"the installed NumPy cannot run on this processor ({host_processor().name}), which lacks "
         "x86-64-v2. Install 'numpy<2.4', or give the virtual machine a newer type of CPU"

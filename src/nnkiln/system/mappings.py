@@ -1,26 +1,45 @@
-"""Files that are mapped for reading."""
+"""Reading files that others may change: in parts, or mapped."""
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 import os
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from nnkiln.system import host
+
 # A smaller model is read, so that nothing that happens to its files meanwhile can matter.
 LEAST_MAPPED_BYTES = 32 << 20
+# A write within one tick of a file system's clock would leave the times as they are.
+SETTLED_SECONDS = 3
 _SWEEP_SECONDS = 0.05
 
-# Before Python 3.13, `mmap.mmap` holds a file descriptor for as long as the mapping lasts.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+def stamp_of(descriptor: int) -> tuple[int, ...] | None:
+    """For a large file, numbers that any write changes, if the system has such."""
+    status = os.fstat(descriptor)
+    changed = host.change_time(status)
+    if changed is None or status.st_size < LEAST_MAPPED_BYTES:
+        return None
+    is_settled = time.time() - changed / 1e9 >= SETTLED_SECONDS
+    identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return (*identity, changed) if is_settled else None
+
+
+def read_fully(descriptor: int, room: memoryview, offset: int = 0) -> memoryview:
+    """The part of `room` that the file fills."""
+    done = 0
+    while done < len(room) and (count := host.read_into(descriptor, room[done:], offset + done)):
+        done += count
+    return room[:done]
+
+
+def read_part(descriptor: int, size: int, offset: int = 0) -> bytes:
+    return bytes(read_fully(descriptor, np.empty(size, np.uint8).data, offset))
 
 
 class _Pages:
@@ -44,11 +63,9 @@ def map_file(descriptor: int, size: int, *, is_passing: bool = False) -> memoryv
 
     One that `is_passing` is read only by the compiler, a part at a time.
     """
-    address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    address = host.map_to_read(descriptor, size)
     pages = _Pages(address, size)
-    weakref.finalize(pages, _libc.munmap, address, size).atexit = False
+    weakref.finalize(pages, host.unmap, address, size).atexit = False
     if is_passing:
         _passing.append(weakref.ref(pages, _passing.remove))
     return np.asarray(pages).data
@@ -64,7 +81,7 @@ def passing_pages_returned() -> Iterator[None]:
     def sweep() -> None:
         while not done.wait(_SWEEP_SECONDS):
             for pages in filter(None, [held() for held in _passing.copy()]):
-                _libc.madvise(pages.address, pages.size, mmap.MADV_DONTNEED)
+                host.return_pages(pages.address, pages.size)
 
     sweeper = threading.Thread(target=sweep, name="nnkiln pages", daemon=True)
     sweeper.start()

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import struct
 import sys
 from collections.abc import Callable, Mapping
 
 from nnkiln.errors import Unsupported
-from nnkiln.system.pages import C_LIBRARY, ExecutablePages
+from nnkiln.system import host
 
 
 class Processor:
@@ -35,10 +34,10 @@ class Processor:
 
 @functools.cache
 def host_processor() -> Processor:
-    machine, bits = os.uname().machine, 8 * ctypes.sizeof(ctypes.c_void_p)
-    if sys.platform != "linux" or machine not in _PROBES or bits != 64:
+    machine, bits = host.architecture(), 8 * ctypes.sizeof(ctypes.c_void_p)
+    if machine not in _PROBES or bits != 64:
         raise Unsupported(
-            "nnkiln runs on 64-bit Linux, on x86-64 and AArch64, "
+            "nnkiln runs on x86-64, and on AArch64 under Linux and macOS, "
             f"but this Python is for {bits}-bit {sys.platform} on {machine}"
         )
     return _PROBES[machine]()
@@ -48,16 +47,18 @@ def _named(word: int, bits: Mapping[str, int]) -> set[str]:
     return {name for name, bit in bits.items() if word >> bit & 1}
 
 
-# Takes the address of eax, ebx, ecx and edx, which hold the question and then the answer.
+# Takes the address of eax, ebx, ecx and edx, which hold the question and then the answer. It finds
+# that in rcx, which is the first argument on Windows and the fourth elsewhere.
 _CPUID = bytes.fromhex(
     "53"  # push rbx
-    "8b07"  # mov eax, [rdi]
-    "8b4f08"  # mov ecx, [rdi + 8]
+    "4989c8"  # mov r8, rcx
+    "418b00"  # mov eax, [r8]
+    "418b4808"  # mov ecx, [r8 + 8]
     "0fa2"  # cpuid
-    "8907"  # mov [rdi], eax
-    "895f04"  # mov [rdi + 4], ebx
-    "894f08"  # mov [rdi + 8], ecx
-    "89570c"  # mov [rdi + 12], edx
+    "418900"  # mov [r8], eax
+    "41895804"  # mov [r8 + 4], ebx
+    "41894808"  # mov [r8 + 8], ecx
+    "4189500c"  # mov [r8 + 12], edx
     "5b"  # pop rbx
     "c3"  # ret
 )
@@ -120,15 +121,15 @@ def _text(*words: int) -> str:
 
 
 def _probe_x86() -> Processor:
-    pages = ExecutablePages(_CPUID + _XGETBV)
-    routine = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_void_p)
+    pages = host.ExecutablePages(_CPUID + _XGETBV)
+    routine = ctypes.CFUNCTYPE(ctypes.c_uint32)
 
     def cpuid(leaf: int, subleaf: int) -> tuple[int, ...]:
         registers = (ctypes.c_uint32 * 4)(leaf, 0, subleaf, 0)
-        routine(pages.start)(registers)
+        routine(pages.start)(registers, None, None, registers)
         return tuple(registers)
 
-    return decode_x86(cpuid, lambda: routine(pages.start + len(_CPUID))(None))
+    return decode_x86(cpuid, lambda: routine(pages.start + len(_CPUID))())
 
 
 _READ_MIDR = struct.pack("<2I", 0xD5380000, 0xD65F03C0)  # mrs x0, midr_el1; ret
@@ -152,9 +153,22 @@ def decode_aarch64(getauxval: Callable[[int], int], read_midr: Callable[[], int]
     return Processor(f"{vendor} part {part:#x}", vendor, family, part, features)
 
 
+_APPLE_FEATURES = {"asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM"}
+
+
+def decode_apple(named_value: Callable[[str], bytes]) -> Processor:
+    found = (
+        k for k, name in _APPLE_FEATURES.items() if any(named_value(f"hw.optional.arm.{name}"))
+    )
+    name = named_value("machdep.cpu.brand_string").partition(b"\0")[0].decode("latin-1")
+    return Processor(name or "AArch64", "Apple", 15, 0, frozenset({"asimd", *found}))
+
+
 def _probe_aarch64() -> Processor:
-    pages = ExecutablePages(_READ_MIDR)
-    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", C_LIBRARY))
+    if not (address := host.function_address("getauxval")):
+        return decode_apple(host.named_value)
+    pages = host.ExecutablePages(_READ_MIDR)
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(address)
     return decode_aarch64(getauxval, ctypes.CFUNCTYPE(ctypes.c_uint64)(pages.start))
 
 

@@ -6,43 +6,43 @@ quotas of the groups above it. `root` stands for "/", so that tests can supply a
 
 from __future__ import annotations
 
-import os
 import re
-import resource
 from collections.abc import Iterator
+
+from nnkiln.system import host
 
 
 def memory(root: str = "") -> tuple[int, str]:
     """The bytes that the tightest limit allows, and what to call it."""
-    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "the machine's memory")]
+    limits = [(host.memory_bytes(), "the machine's memory")]
     limits += [(most, "the container's memory") for most in _memory_quotas(root)]
     if (most := address_space()) is not None:
         limits.append((most, "the address space (ulimit -v)"))
     return min(limits, key=lambda limit: limit[0])
 
 
-def address_space() -> int | None:
-    most, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return None if most == resource.RLIM_INFINITY else most
+address_space = host.address_space
 
 
 def usable_cpus(root: str = "") -> int:
     """Those that the process may run on, or its quota of CPU time rounded up if that is less."""
-    return min([len(os.sched_getaffinity(0)), *_cpu_quotas(root)])
+    return min([len(host.cpus()), *_cpu_quotas(root)])
 
 
 def usable_cores(root: str = "") -> int:
     """As `usable_cpus`, but those that share a core count once."""
-    place = root + "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = {_read(place.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)}
-    return min(len(cores), usable_cpus(root))
+    return min(host.core_count(root), usable_cpus(root))
 
 
 def _memory_quotas(root: str) -> Iterator[int]:
     for version, folder in _groups("memory", root):
-        stated = _read(f"{folder}/memory.{'max' if version == 2 else 'limit_in_bytes'}").split()
+        stated = host.kernel_text(
+            f"{folder}/memory.{'max' if version == 2 else 'limit_in_bytes'}"
+        ).split()
         if version == 1:  # this also tells of the groups above those that a container can see
-            words = _read(f"{folder}/memory.stat").partition("hierarchical_memory_limit")[2]
+            words = host.kernel_text(f"{folder}/memory.stat").partition(
+                "hierarchical_memory_limit"
+            )[2]
             stated += words.split()[:1]
         yield from (int(word) for word in stated if word.isdecimal())
 
@@ -50,7 +50,7 @@ def _memory_quotas(root: str) -> Iterator[int]:
 def _cpu_quotas(root: str) -> Iterator[int]:
     for version, folder in _groups("cpu", root):
         files = ("cpu.max",) if version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-        words = [word for file in files for word in _read(f"{folder}/{file}").split()]
+        words = [word for file in files for word in host.kernel_text(f"{folder}/{file}").split()]
         if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
             quota, period = map(int, words)
             yield -(-quota // period)
@@ -59,7 +59,7 @@ def _cpu_quotas(root: str) -> Iterator[int]:
 def _groups(controller: str, root: str) -> Iterator[tuple[int, str]]:
     """The version and folder of the process's group, and of each visible group above it."""
     paths = {}
-    for line in _read(f"{root}/proc/self/cgroup").splitlines():
+    for line in host.kernel_text(f"{root}/proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if controller in controllers.split(",") or not controllers:
             paths[1 if controllers else 2] = _parts(path)
@@ -76,7 +76,7 @@ def _groups(controller: str, root: str) -> Iterator[tuple[int, str]]:
 def _mounts(version: int, controller: str, root: str) -> Iterator[tuple[list[str], str]]:
     """The group that each mount shows at its top, and where. A container sees only its own."""
     separator = " - cgroup2 " if version == 2 else " - cgroup "
-    for line in _read(f"{root}/proc/self/mountinfo").splitlines():
+    for line in host.kernel_text(f"{root}/proc/self/mountinfo").splitlines():
         mount, found, options = line.partition(separator)
         is_wanted = found and (version == 2 or controller in options.rpartition(" ")[2].split(","))
         if is_wanted and len(fields := mount.split(" ")) > 4:
@@ -91,12 +91,3 @@ def _unescaped(field: str) -> str:
     if "\\" not in field:  # spares nearly every start the compiling of a pattern
         return field
     return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
-
-
-def _read(path: str) -> str:
-    """Empty for a file that is absent or hidden, which then sets no quota."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""

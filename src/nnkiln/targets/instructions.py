@@ -20,6 +20,8 @@ class Dot(NamedTuple):
 
     With `byte_pairs`, the operands fill two registers each. That intrinsic multiplies bytes and
     sums neighbours in 16 bits; the two results are added, and then `intrinsic` widens them.
+
+    One that `pairs_rows` multiplies two rows by two columns, into the four lanes.
     """
 
     activations: str
@@ -31,6 +33,7 @@ class Dot(NamedTuple):
     modes: tuple[int, ...] = ()
     unpack: str | None = None
     byte_pairs: str | None = None
+    pairs_rows: bool = False
 
     @property
     def saturates(self) -> bool:
@@ -43,7 +46,7 @@ class InstructionSet:
     """What the code generator and the kernels may ask about a CPU's instructions.
 
     `wide_dot` takes 16-bit operands; `narrow_dot`, if there is one, takes 8-bit operands.
-    `budgeted_dot` does too, but saturates.
+    `budgeted_dot` does too, but saturates. `matrix_dot` serves where weights can be packed for it.
     `needs` are the features, as `system.processor` names them, of a CPU that can run the code.
 
     `vector_bytes` is 0 where there are no vectors, and `scalar_types` are the element types that
@@ -65,6 +68,7 @@ class InstructionSet:
     wide_dot: Dot
     narrow_dot: Dot | None = None
     budgeted_dot: Dot | None = None
+    matrix_dot: Dot | None = None
     vector_register_class: str = "x"
     has_fma: bool = True
     has_rounding: bool = True
@@ -100,7 +104,15 @@ class InstructionSet:
     @property
     def is_bare_metal(self) -> bool:
         """Whether programs are linked to fixed addresses, with no loader to move them."""
-        return not {"none", "elf"}.isdisjoint(self.triple.split("-"))
+        return not ({"none", "elf"}.isdisjoint(self.triple.split("-")) or self.is_for_windows)
+
+    @property
+    def is_for_windows(self) -> bool:
+        return "windows" in self.triple.split("-")
+
+    def for_windows(self) -> InstructionSet:
+        """With its calling convention, but still in ELF objects, which our own linker reads."""
+        return replace(self, triple=f"{self.architecture}-pc-windows-msvc-elf")
 
 
 def _pmaddwd(intrinsic: str) -> Dot:
@@ -173,7 +185,7 @@ _AARCH64 = InstructionSet(
     name="aarch64",
     triple="aarch64-unknown-linux-gnu",
     cpu="generic",
-    features="+neon,-outline-atomics",
+    features="+neon,-outline-atomics,+reserve-x18",  # macOS may change x18 at any moment
     needs="asimd",
     vector_bytes=16,
     registers=32,
@@ -189,6 +201,14 @@ _AARCH64_DOTPROD = replace(
     narrow_dot=Dot("int8", "int8", 4, "llvm.aarch64.neon.sdot.v4i32.v16i8"),
 )
 
+_AARCH64_I8MM = replace(
+    _AARCH64_DOTPROD,
+    name="aarch64-i8mm",
+    features=f"{_AARCH64_DOTPROD.features},+i8mm",
+    needs="asimd asimddp i8mm",
+    matrix_dot=Dot("int8", "int8", 8, "llvm.aarch64.neon.smmla.v4i32.v16i8", pairs_rows=True),
+)
+
 # Slowest first: "host" is the last one that the machine can run.
 HOSTS = (
     _X86_64,
@@ -199,6 +219,7 @@ HOSTS = (
     _with_vnni(_X86_64_V4, "x86-64-v4-vnni", "+avx512vnni", "avx512_vnni"),
     _AARCH64,
     _AARCH64_DOTPROD,
+    _AARCH64_I8MM,
 )
 
 # What any CPU can do. The other small ones add to it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nnkiln import dims
@@ -21,7 +22,22 @@ from nnkiln.targets import Target
 def compile_for_device(
     network: Network, host: Target, device: Device, *, flush_denormals: bool
 ) -> Program:
-    assembly, plan = assemble(network, device.target, host)
+    """It starts again if the driver allows some kernel a smaller group than it was written for."""
+    group_limits: dict[int, int] = {}
+    while True:
+        assembly, plan = assemble(network, device.target, host, group_limits)
+        entry_points = tuple(assembly.entry_points)
+        binary, allowed = b"", dict[str, int]()
+        if entry_points:
+            binary, allowed = device.compile(assembly.source(), flush_denormals)
+        too_large = {
+            place: 1 << allowed[launch.function].bit_length() - 1
+            for place, launch in enumerate(assembly.launches)
+            if launch.group_size > allowed[launch.function]
+        }
+        if not too_large:
+            break
+        group_limits |= too_large
     program = link_program(network, assembly, plan)
     sizes = {"weights": program.weights.nbytes, "workspace": dims.estimate(plan.workspace_bytes)}
     for name, size in sizes.items():
@@ -30,14 +46,14 @@ def compile_for_device(
                 f"the model's {name} would take {size:,} bytes, and one buffer on {device.name} "
                 f"holds {device.max_buffer_bytes:,}"
             )
-    entry_points = tuple(assembly.entry_points)
-    binary = device.compile(assembly.source(), flush_denormals) if entry_points else b""
     return replace(program, binary=binary, entry_points=entry_points)
 
 
-def assemble(network: Network, target: Target, host: Target) -> tuple[DeviceAssembly, Plan]:
+def assemble(
+    network: Network, target: Target, host: Target, group_limits: Mapping[int, int] | None = None
+) -> tuple[DeviceAssembly, Plan]:
     """The kernels' source, and the functions that queue them from the `host`."""
-    assembly = DeviceAssembly(target, host)
+    assembly = DeviceAssembly(target, host, group_limits or {})
     plan = plan_graph(optimise(network.graph, target, network.strict), network, assembly)
     if assembly.refusals:
         raise Unsupported(*assembly.refusals)

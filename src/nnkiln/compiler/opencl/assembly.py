@@ -26,10 +26,12 @@ class DeviceLaunch(Launch):
 
 
 class DeviceAssembly(Assembly):
-    """`refusals` name the nodes that cannot run."""
+    """`refusals` name the nodes that cannot run. `group_limits` go by places in `launches`."""
 
-    def __init__(self, target: Target, host: Target) -> None:
+    def __init__(self, target: Target, host: Target, group_limits: Mapping[int, int]) -> None:
         super().__init__(target, host)
+        self._group_limits = group_limits
+        self.launches: list[DeviceLaunch] = []
         self.entry_points: list[str] = []
         self.refusals: dict[str, None] = {}
         self.kernels_may_fail = False
@@ -38,7 +40,9 @@ class DeviceAssembly(Assembly):
 
     def launch(self, group: Group, views: Mapping[Value, View], scratch: NewView) -> Launch:
         self._views = views
-        k = DeviceKernel(self.target, self)
+        core = self.target.core
+        items = self._group_limits.get(len(self.launches), core.work_group)
+        k = DeviceKernel(self.target._replace(core=core._replace(work_group=items)), self)
         try:
             write_device_kernel(k, group)
         except Unsupported as error:
@@ -53,7 +57,9 @@ class DeviceAssembly(Assembly):
             self._definitions.append(k.code.text(self.entry_points[entry], k.group_size))
         # A run waits for the device, so it counts as long however little there is to do.
         name, work = self.entry_points[entry], LOOP_WORK
-        return DeviceLaunch(name, arguments, k.tasks, work, number, entry, k.group_size)
+        launch = DeviceLaunch(name, arguments, k.tasks, work, number, entry, k.group_size)
+        self.launches.append(launch)
+        return launch
 
     def source(self) -> str:
         return "\n".join(self._definitions)

@@ -22,6 +22,7 @@ from nnkiln.compiler.plan.storage import View, bytes_of
 from nnkiln.dims import Size
 from nnkiln.native.execution import ITERATIONS_PER_CLOCK
 from nnkiln.native.library import attempt
+from nnkiln.native.system import system
 from nnkiln.program.abi import ALIGNMENT, BLOCK_WORDS, FRAME_STATUS, Status, Workspace
 from nnkiln.program.device import DeviceRecord
 
@@ -82,7 +83,7 @@ def write_run(assembly: DeviceAssembly, plan: Plan, input_bytes: Sequence[Size])
     tensors, address, state, _, frame, host = f.parameters
     device = f.record(address, DeviceRecord)
     w.give_if(device["forked"].differs(0), Status.DEVICE)
-    f.call("pthread_mutex_lock", device.at("mutex"))
+    system(f).lock(device.at("mutex"))
     device["host"], device["error"], device["used"] = host, 0, 0
     f.record(host, Workspace)["device_nanoseconds"] = 0
     f.call("memset", device["blocks"], 0, 8 * BLOCK_WORDS * plan.blocks)
@@ -90,7 +91,7 @@ def write_run(assembly: DeviceAssembly, plan: Plan, input_bytes: Sequence[Size])
     waited = f.call("device_wait", address)
     with f.when(waited.differs(0)):
         device["last_error"] = device["error"]
-    f.call("pthread_mutex_unlock", device.at("mutex"))
+    system(f).unlock(device.at("mutex"))
     w.give_if(waited.differs(0), waited)
     f.give(queued.differs(0).select(queued, w.frame[FRAME_STATUS]))
     assembly.module.define("run", f)

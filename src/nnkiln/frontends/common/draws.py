@@ -76,8 +76,8 @@ def classes(key: Value, logits: Value, count: Size) -> Value:
     build.require_at_most(1, width, "there is no class to draw")
     logits = logits if logits.dtype == f64 else build.cast(logits, f32)
     weights = build.apply("exp", logits - build.reduce("max", logits, [1], keep=True))
-    sums = build.scan("add", build.cast(weights, f64), 1)
-    targets = uniform(key, (batch, count), f64) * build.slice_axis(sums, 1, width - 1, 1)
+    sums = build.scan("add", build.cast(weights, build.widest_float()), 1)
+    targets = uniform(key, (batch, count), sums.dtype) * build.slice_axis(sums, 1, width - 1, 1)
     rows, flat = (
         build.expand_dims(build.iota(batch) * width, 1),
         build.reshape(sums, (batch * width,)),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from nnkiln.frontends import data_files
 from nnkiln.frontends.onnx.wire import LEAST_BYTES
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES, Array, DType
-from nnkiln.system.mappings import LEAST_MAPPED_BYTES, map_file
+from nnkiln.system.mappings import LEAST_MAPPED_BYTES, map_file, read_part
 
 # The types that are packed several to a byte, by name, since older releases of ONNX lack some.
 _PACKED_BITS = {
@@ -53,7 +52,7 @@ class Contents:
         try:
             with path.open("rb") as file:
                 if size < LEAST_MAPPED_BYTES:
-                    return os.pread(file.fileno(), length, offset)
+                    return read_part(file.fileno(), length, offset)
                 if path not in self._files:
                     self._files[path] = map_file(file.fileno(), size, is_passing=True)
         except OSError as error:

@@ -8,7 +8,9 @@ packed, and else where they lie.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +24,7 @@ from nnkiln.ir.types import f32, i64, u16, u32
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.kernels.product.across import product_across, suits_depth
+from nnkiln.kernels.product.multiplier import regroup
 from nnkiln.kernels.product.outliers import split_outliers
 from nnkiln.kernels.product.plan import ProductPlan, plan_product
 from nnkiln.kernels.product.problem import BIAS, REST, WEIGHTS, Problem, X, describe
@@ -78,6 +81,14 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
         return lambda: product_across(k, problem, epilogue, start)
     writer = _ProductWriter(k, plan, problem, between_panels, epilogue, node.inputs[2], extra_steps)
     return lambda: writer.tasks(start)
+
+
+class _Squares(Sums):
+    """The sums of `height` rows, for each two of them."""
+
+    def __init__(self, pairs: Sums, height: int) -> None:
+        super().__init__(pairs)
+        self.height = height
 
 
 class _Block(NamedTuple):
@@ -213,8 +224,11 @@ class _ProductWriter:
             bias = k.read_dealt(self.bias, cursor[BIAS], along[BIAS], span).splat(lanes)
             biases += split(bias, len(pair))
         sums = [[Variable(bias) for bias in biases] for _ in range(height)]
-        with k.loops(self.problem.steps[:-1], cursor[:BIAS]) as (at, _):
-            self._run(at, sums, block)
+        with (
+            self._in_squares(sums) as held,
+            k.loops(self.problem.steps[:-1], cursor[:BIAS]) as (at, _),
+        ):
+            self._run(at, held, block)
         if self.extra_steps:
             self._take_extra_steps(cursor[X], sums, block)
         rows = [k.moved(cursor, line, row)[REST:] for row in range(height)]
@@ -223,6 +237,35 @@ class _ProductWriter:
             for pair, span in stored.items()
         ]
         self.epilogue.store_tile(rows, along[REST:], line.strides[REST:], columns)
+
+    @contextmanager
+    def _in_squares(self, sums: Sums) -> Iterator[Sums]:
+        """Where rows go in pairs, each pair is one list of squares. An odd row is doubled."""
+        if self.plan.multiplier.rows == 1:
+            yield sums
+            return
+        lowers = [*sums[1::2], [Variable(total.value) for total in sums[-1]]]
+        pairs = [list(zip(*rows, strict=True)) for rows in zip(sums[::2], lowers, strict=False)]
+        for pair in itertools.chain(*pairs):
+            regroup(*pair)
+        yield _Squares([list(itertools.chain(*row)) for row in pairs], len(sums))
+        for pair in itertools.chain(*pairs):
+            regroup(*pair)
+
+    def _step_in_squares(self, cursor: Cursor, count: int, sums: _Squares, block: _Block) -> None:
+        k, dot = self.k, self.plan.multiplier.dot
+        assert dot is not None
+        row_stride = k.size(self.problem.line.strides[X])
+        rows = [(cursor[X] + row * row_stride).load(dot.depth, count) for row in range(sums.height)]
+        pairs = [
+            join([rows[first], rows[min(first + 1, len(rows) - 1)]])
+            for first in range(0, len(rows), 2)
+        ]
+        for vector, span in enumerate(block.spans):
+            for half, weights in enumerate(split(self._weights(cursor[WEIGHTS], vector, span), 2)):
+                for activations, squares in zip(pairs, sums, strict=True):
+                    square = squares[2 * vector + half]
+                    square.value = k.dot(dot, square.value, activations, weights)
 
     def _take_extra_steps(self, x: Pointer, sums: Sums, block: _Block) -> None:
         k, layout = self.k, self.plan.layout
@@ -264,6 +307,9 @@ class _ProductWriter:
             for line in range(self.plan.prefetches):
                 k.pointer(address.value + line * ALIGNMENT).prefetch()
             address.value += advance
+        if isinstance(sums, _Squares):
+            self._step_in_squares(cursor, count, sums, block)
+            return
         row_stride = k.size(self.problem.line.strides[X])
         places = [(row, vector) for row in range(len(sums)) for vector in range(len(spans))]
         if len(sums) < len(spans):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.values import Pointer, Value, join
+from nnkiln.codegen.values import Pointer, Value, Variable, join
 from nnkiln.ir.types import DType, i32
 from nnkiln.targets.instructions import Dot, InstructionSet
 
@@ -46,14 +46,19 @@ class Multiplier:
         return self.dot is not None and self.dot.saturates
 
     @property
+    def rows(self) -> int:
+        """Those that one step takes together."""
+        return 2 if self.dot and self.dot.pairs_rows else 1
+
+    @property
     def operand_registers(self) -> int:
-        return 2 if self.saturates else 1
+        return 2 if self.saturates else self.rows
 
     @property
     def spare_registers(self) -> int:
         """The registers left for a tile; a product that is added separately takes one."""
         fused = self.dot.accumulates if self.dot else self.sum_type.kind == "f" and self.isa.has_fma
-        return self.isa.registers - (not fused) - 2 * (self.operand_registers - 1)
+        return self.isa.registers - (not fused) - 2 * self.saturates
 
     def broadcast(self, activations: Pointer, count: int) -> Value:
         """`count` consecutive activations, padded to one step, repeated for every lane."""
@@ -73,3 +78,9 @@ class Multiplier:
         if self.dot:
             return f.dot(self.dot, sums, activations, weights)
         return activations.multiply_add(weights, sums)
+
+
+def regroup(upper: Variable, lower: Variable) -> None:
+    """From two rows of four sums to two squares of two by two, or back."""
+    both = join([upper.value, lower.value])
+    upper.value, lower.value = both.shuffle([0, 1, 4, 5]), both.shuffle([2, 3, 6, 7])

@@ -89,4 +89,10 @@ def _multiplier(target: Target, node: Node, problem: Problem) -> Multiplier:
         dot = find_dot(target, x.dtype, weights.dtype, dims.estimate(problem.run.extent))
         if dot is None and x.dtype == u8:
             dot = budgeted_dot(target, node)
+        matrix, run = target.isa.matrix_dot, dims.estimate(problem.run.extent)
+        is_ours_to_pack = weights.constant is not None and not weights.produced_by(ops.Packed)
+        # It is twice as fast on two rows, unless its longer steps take more padding.
+        if matrix and dot == target.isa.narrow_dot and is_ours_to_pack:
+            is_worthwhile = run > matrix.depth // 2 and not dims.at_most(problem.line.extent, 1)
+            dot = matrix if is_worthwhile else dot
     return Multiplier(target.isa, bias.dtype, dot)

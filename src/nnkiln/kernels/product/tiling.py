@@ -63,6 +63,13 @@ def can_be_shorter(rows: Size, tile: int) -> bool:
     return dims.split_factor(rows)[0] < tile and not dims.at_most(tile, rows)
 
 
+def _registers(height: int, width: int, multiplier: Multiplier) -> int:
+    if multiplier.rows > 1:  # every pair of rows is held, and the weights pass by
+        pairs = -(-height // multiplier.rows)
+        return pairs * multiplier.rows * width + pairs + multiplier.operand_registers
+    return height * width + (min(height, width) + 1) * multiplier.operand_registers
+
+
 def choose_tile(
     core: Core,
     rows: Size,
@@ -72,7 +79,6 @@ def choose_tile(
     fixed_width: int | None = None,
 ) -> Tile:
     """The fastest tile for `rows` rows of `vectors` vectors, each a sum of `steps` steps."""
-    registers, operand = multiplier.spare_registers, multiplier.operand_registers
     expected = expected_rows(rows)
     steps_apart = {
         d.name: d.typical + d.step for d in dims.dims_in([rows]) if isinstance(d, Expected)
@@ -81,6 +87,7 @@ def choose_tile(
 
     def cycles(tile: Tile) -> float:
         def strip(height: int) -> float:
+            height += -height % multiplier.rows
             whole, rest = divmod(vectors, tile.vectors)
             code_size = 1 + WORTH_A_TAIL / 2 * bool(rest)
             return (
@@ -100,6 +107,6 @@ def choose_tile(
         for height in range(1, min(MAX_ROWS, expected) + 1)
         for width in ([fixed_width] if fixed_width else range(1, min(MAX_VECTORS, vectors) + 1))
         for tail in ([False, True] if isinstance(rows, int) else [False])
-        if height * width + (min(height, width) + 1) * operand <= registers
+        if _registers(height, width, multiplier) <= multiplier.spare_registers
     ]
     return min(candidates, key=cycles)

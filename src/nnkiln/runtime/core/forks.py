@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Protocol
+
+from nnkiln.system import host
 
 
 class Renewable(Protocol):
@@ -28,7 +29,7 @@ def _renew_all() -> None:
         renewable.after_fork()
 
 
-os.register_at_fork(after_in_child=_renew_all)
+host.at_fork(after_in_child=_renew_all)
 
 
 class Lock:

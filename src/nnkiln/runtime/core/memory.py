@@ -16,15 +16,15 @@ from nnkiln.errors import Unsupported
 from nnkiln.program.abi import ALIGNMENT, LINE_WORDS
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import renew_after_fork
-from nnkiln.system.pages import C_LIBRARY, ExecutablePages
+from nnkiln.system import host
 
 
 @functools.cache
 def _import_address(name: str, library: ctypes.CDLL | None = None) -> int:
-    """From `library`, Python or the C library; else float16's routines."""
-    for path in (None, "libgcc_s.so.1"):
-        if function := getattr(library, name, None) or getattr(ctypes.CDLL(path), name, None):
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
+    """From `library`, Python or the system's libraries."""
+    own = ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
+    if address := own or host.function_address(name):
+        return address
     raise Unsupported(f"this system's libraries lack the function {name}")
 
 
@@ -43,7 +43,7 @@ class Code:
             inherited = base.address(name) if base and name in base._functions else 0
             address = inherited or _import_address(name, library)
             struct.pack_into("<Q", linked, offset, address)
-        self._pages = ExecutablePages(linked)
+        self._pages = host.ExecutablePages(linked)
 
     def address(self, function: str) -> int:
         return self._pages.start + self._functions[function]
@@ -60,7 +60,15 @@ class Code:
 
 def free(address: int) -> None:
     """Releases heap memory that native code handed over."""
-    C_LIBRARY.free(ctypes.c_void_p(address))
+    host.free(address)
+
+
+def initialise_locks(record: ctypes.Structure) -> None:
+    """Its `mutex`, and each condition variable in its `wake`, for whichever of those it has."""
+    for name, initialise in (("mutex", host.initialise_mutex), ("wake", host.initialise_condition)):
+        if field := getattr(type(record), name, None):
+            for offset in range(field.offset, field.offset + field.size, 8 * LINE_WORDS):
+                initialise(ctypes.addressof(record) + offset)
 
 
 def aligned_zeros(size: int) -> np.ndarray[Any, Any]:
@@ -89,6 +97,7 @@ class State:
             self.content = aligned_zeros(len(variables) + ALIGNMENT)
             self.content[:] = self.initial()
         self.mutex = aligned_zeros(8 * LINE_WORDS)
+        host.initialise_mutex(self.mutex.ctypes.data)
         renew_after_fork(self)
 
     def initial(self) -> np.ndarray[Any, Any]:
@@ -99,6 +108,6 @@ class State:
         return (bytes(8) + seed).ljust(ALIGNMENT, b"\0")
 
     def after_fork(self) -> None:
-        self.mutex[:] = 0
+        host.initialise_mutex(self.mutex.ctypes.data)
         if self._seed is None:  # or every child would draw what its parent does
             self.content[-ALIGNMENT:] = np.frombuffer(self._generator(), np.uint8)

@@ -13,7 +13,7 @@ from nnkiln.errors import Unsupported
 from nnkiln.program.abi import Binding, Pool
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import renew_after_fork
-from nnkiln.runtime.core.memory import Code, aligned_zeros
+from nnkiln.runtime.core.memory import Code, aligned_zeros, initialise_locks
 
 # How CPython calls a builtin.
 _NO_ARGUMENTS = 0x04
@@ -79,6 +79,7 @@ class NativeRuntime:
             return 0
         fresh = Pool.from_buffer(aligned_zeros(ctypes.sizeof(Pool)).data)
         fresh.threads = threads
+        initialise_locks(fresh)
         return ctypes.addressof(self._pools.setdefault(threads, fresh))
 
     def after_fork(self) -> None:
@@ -86,6 +87,7 @@ class NativeRuntime:
         for threads, pool in self._pools.items():
             ctypes.memset(ctypes.addressof(pool), 0, ctypes.sizeof(Pool))
             pool.threads = threads
+            initialise_locks(pool)
 
     def binding(self, instance: int, spares: list[object] | None) -> Binding:
         binding = Binding(instance, id(np.ndarray), id(tuple), self._new_array, id(_OUT), id(None))

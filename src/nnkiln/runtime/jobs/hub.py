@@ -16,8 +16,9 @@ from nnkiln.errors import InvalidInput
 from nnkiln.program import abi
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import Lock, renew_after_fork
-from nnkiln.runtime.core.memory import Code
+from nnkiln.runtime.core.memory import Code, initialise_locks
 from nnkiln.runtime.core.native import NativeRuntime, keep_forever
+from nnkiln.system import host
 from nnkiln.system.quotas import usable_cpus
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ class Hub:
         self.watch_task = on_hub("watch_task", 2)
         self.place_notice = on_hub("place_notice", 1)
         self.take_notice = on_hub("take_notice", 1)
-        self.set_descriptor = on_hub("set_descriptor", 2)
+        self.ring_if_due = on_hub("ring_if_due", 1)
         self.announce = on_hub("announce", 1)
         self._await_change = on_hub("await_change", 3, locked=False)
         self.read_word = code.function("read_word", 1, locked=True)
@@ -58,7 +59,8 @@ class Hub:
     def _open(self) -> None:
         ctypes.memset(self.address, 0, ctypes.sizeof(abi.Hub))
         self._record.may_spin = usable_cpus() > 1
-        self._code.call("hub_open", self.address)
+        self._record.cpu_number = host.cpu_number_function()
+        initialise_locks(self._record)
 
     def await_change(self, word: int, seen: int, deadline: float | None) -> bool:
         """Whether the word at that address came to differ from `seen` before the deadline."""
@@ -157,6 +159,7 @@ class Crew:
         ctypes.memset(self.address, 0, ctypes.sizeof(abi.Crew))
         self._record.hub, self._record.size = self.hub.address, self._size
         self._record.process = os.getpid()
+        initialise_locks(self._record)
 
 
 def _stop(hub: Hub, record: abi.Crew) -> None:

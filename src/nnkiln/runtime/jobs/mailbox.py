@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import weakref
 from typing import Generic, TypeVar
 
@@ -11,15 +10,12 @@ from nnkiln.program import abi
 from nnkiln.program.abi import Notice, Order
 from nnkiln.runtime.core.forks import Lock, renew_after_fork
 from nnkiln.runtime.jobs.hub import current_hub
+from nnkiln.system import host
 
 T = TypeVar("T")
 
 UNBOUNDED = 2**62
 _descriptor_lock = Lock()
-
-
-def _new_descriptor() -> int:
-    return os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
 
 
 class Mailbox(Generic[T]):
@@ -28,7 +24,8 @@ class Mailbox(Generic[T]):
     def __init__(self, size: int = UNBOUNDED, signal: ctypes.c_int64 | None = None) -> None:
         self.size = size
         self.signal = ctypes.c_int64() if signal is None else signal
-        self._record = abi.Mailbox(size, ctypes.addressof(self.signal), descriptor=-1)
+        self._record = abi.Mailbox(size, ctypes.addressof(self.signal), ringing=-1)
+        self._bell: host.Bell | None = None
         self._address = ctypes.addressof(self._record)
         self._ready = self._record.ready
         self._expected: dict[int, tuple[Notice, T]] = {}
@@ -52,20 +49,20 @@ class Mailbox(Generic[T]):
     def fileno(self) -> int:
         """Readable for as long as there is something to take."""
         with _descriptor_lock.held:
-            if self._record.descriptor < 0:
-                descriptor = self._record.descriptor = _new_descriptor()
-                weakref.finalize(self, os.close, descriptor).atexit = False
+            if self._bell is None:
+                bell = self._bell = host.Bell()
+                weakref.finalize(self, bell.close).atexit = False
+                self._record.listening, self._record.ringing = bell.listening, bell.ringing
                 if hub := current_hub():
-                    hub.set_descriptor(self._address, descriptor)
-        return int(self._record.descriptor)
+                    hub.ring_if_due(self._address)
+            return self._bell.listening
 
     def after_fork(self) -> None:
         """Every job has ended by now. The chains are rebuilt, as a worker may have been in one."""
         record = self._record
-        if record.descriptor >= 0:  # the parent has the same counter
-            fresh = _new_descriptor()
-            os.dup2(fresh, record.descriptor, inheritable=False)
-            os.close(fresh)
+        if self._bell is not None:
+            self._bell.renew()
+        record.is_rung = 0
         record.ready[:] = record.placed[:] = (0, 0)
         record.room = self.size - len(self._expected)
         if hub := current_hub():

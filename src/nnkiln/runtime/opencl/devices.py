@@ -14,6 +14,7 @@ from nnkiln.extras import needing
 from nnkiln.program.device import MAX_BUFFER_BYTES
 from nnkiln.runtime.core.forks import Lock
 from nnkiln.runtime.core.native import keep_forever
+from nnkiln.system import host
 from nnkiln.targets import Target
 from nnkiln.targets.cores import Core
 from nnkiln.targets.instructions import SCALAR
@@ -24,7 +25,7 @@ with needing("pyopencl", "the OpenCL engine"):
 
 __all__ = ["FORKED", "Device", "DriverError", "all_devices", "cl", "find_device", "loader"]
 
-# What nearly every GPU allows, whatever a kernel's use of registers.
+# A kernel that the driver finds too large for so many items gets fewer.
 GPU_WORK_GROUP = 256
 # A CPU runs a group as a loop. On PoCL, a float convolution was four times as fast as with 256.
 CPU_WORK_GROUP = 64
@@ -65,6 +66,8 @@ class Device:
             DEVICE,
             Core(work_group=1 << (items.bit_length() - 1), compute_units=handle.max_compute_units),
         )
+        is_embedded = handle.profile.strip() != "FULL_PROFILE"
+        self.has_long_integers = not is_embedded or "cles_khr_int64" in handle.extensions.split()
         self.identity = (
             *(self.platform, platform.version, handle.vendor, self.name, handle.version),
             *(self.driver, repr(self.target)),
@@ -83,14 +86,19 @@ class Device:
                 keep_forever(self._context)  # job workers may still use it while Python exits
             return self._context
 
-    def compile(self, source: str, flush_denormals: bool) -> bytes:
-        """The driver's binary for this device."""
+    def compile(self, source: str, flush_denormals: bool) -> tuple[bytes, dict[str, int]]:
+        """The driver's binary for this device, and the largest group that each kernel may have."""
         try:
             program = self._built(flush_denormals, source)
-            return bytes(program.get_info(cl.program_info.BINARIES)[0])
+            limits = {k.function_name: self._group_limit(k) for k in program.all_kernels()}
+            return bytes(program.get_info(cl.program_info.BINARIES)[0]), limits
         except cl.Error as error:
             problem = f"the driver of {self.name} cannot compile the model: {error}"
             raise Unsupported(problem) from None
+
+    def _group_limit(self, kernel: Any) -> int:
+        wanted = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return int(kernel.get_work_group_info(wanted, self._handle))
 
     def load(self, binary: bytes, flush_denormals: bool) -> Any:
         """The latest is kept, since a binary is tried when it is found, and then used."""
@@ -167,5 +175,5 @@ def find_device(engine: str) -> Device:
 
 @functools.cache
 def loader() -> ctypes.CDLL:
-    """The OpenCL library that pyopencl uses, which may be its own copy."""
-    return ctypes.CDLL(cl._cl.__file__)
+    """The OpenCL library that pyopencl uses."""
+    return host.opencl_library(cl._cl.__file__)

@@ -13,6 +13,7 @@ from nnkiln.program.abi import BLOCK_WORDS, Status
 from nnkiln.program.device import DeviceRecord
 from nnkiln.program.program import Program
 from nnkiln.runtime.core.forks import renew_after_fork
+from nnkiln.runtime.core.memory import initialise_locks
 from nnkiln.runtime.core.native import keep_forever
 from nnkiln.runtime.opencl.devices import FORKED, DriverError, cl, find_device, loader
 
@@ -49,6 +50,7 @@ class Resident:
             limit=device.max_buffer_bytes,
             blocks=blocks.ctypes.data,
         )
+        initialise_locks(self._record)
         self.address = ctypes.addressof(self._record)
         weakref.finalize(self, _release_arena, self._record).atexit = False
         renew_after_fork(self)

@@ -41,7 +41,7 @@ def write_page(name: str, report: dict[str, Any], memory: WorkspaceMap, weight_b
         _race(report["race"]) if "race" in report else None,
         [_times(kernels), _roofline(kernels), _memory(kernels, memory)] if kernels.rows else None,
     ]
-    style = tag("style", Markup(Path(__file__).with_suffix(".css").read_text()))
+    style = tag("style", Markup(Path(__file__).with_suffix(".css").read_text("utf-8")))
     head = tag("head", Markup(_HEAD), tag("title", f"{name}: nnkiln profile"), style)
     return f"<!DOCTYPE html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 

@@ -8,7 +8,7 @@ from nnkiln.frontends.mobile.lowerings.products import Product, Weights, transpo
 from nnkiln.frontends.mobile.tensors import Quant, Tensor, unsupported_types
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import f32, f64, i8, i16, i32
+from nnkiln.ir.types import f32, i8, i16, i32
 
 
 def weights_of(weights: Tensor, channel_axis: int, arrange: Callable[[Value], Value]) -> Weights:
@@ -30,8 +30,10 @@ def _symmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
 
 def _asymmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
     """The int8 values, their scales and their int32 zero points."""
-    low = build.cast(build.clamp(build.reduce("min", x, axes, keep=True), None, 0), f64)
-    high = build.cast(build.clamp(build.reduce("max", x, axes, keep=True), 0), f64)
+    low = build.cast(
+        build.clamp(build.reduce("min", x, axes, keep=True), None, 0), build.widest_float()
+    )
+    high = build.cast(build.clamp(build.reduce("max", x, axes, keep=True), 0), build.widest_float())
     step = build.where(high <= low, 1, (high - low) / 255)
     below, above = -low / step, high / step
     # The end nearer to zero places the zero point with the smaller error.

@@ -17,7 +17,7 @@ from nnkiln.frontends.reader import static_size
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
-from nnkiln.ir.types import f32, f64
+from nnkiln.ir.types import f32
 
 # The longest transform that is a single product: its complex matrix takes 2 MiB.
 MAX_DIRECT_LENGTH = 256
@@ -31,7 +31,7 @@ def _part(z: Value, index: int) -> Value:
 
 def _turns(numerators: Value, period: Size, sign: int) -> Value:
     """[..., 2]: exp(sign · 2πi · numerator / period)."""
-    angles = build.cast(numerators % period, f64) / period * (sign * 2 * math.pi)
+    angles = build.cast(numerators % period, build.widest_float()) / period * (sign * 2 * math.pi)
     angles = build.expand_dims(angles, -1)
     return build.concat([build.apply("cos", angles), build.apply("sin", angles)], -1)
 
@@ -100,14 +100,16 @@ def _signal(x: Value) -> Value:
     require(x.rank >= 2, f"{x.type} has no axis of samples")
     parts = static_size(x.shape[-1])
     require(parts in (1, 2), f"the last axis must have 1 or 2 elements, but the input is {x.type}")
-    return build.cast(x, f64)
+    return build.cast(x, build.widest_float())
 
 
 def _real_inverse(spectrum: Value, length: Size) -> Value:
     """The missing bins mirror the given ones, so those with a mirror image count twice."""
     bins = build.expand_dims(build.iota(length // 2 + 1), 1)
     is_mirrored = (bins > 0) & (bins * 2 < length)
-    weighted = _resized(spectrum, bins.shape[0]) * (build.cast(is_mirrored, f64) + 1)
+    weighted = _resized(spectrum, bins.shape[0]) * (
+        build.cast(is_mirrored, build.widest_float()) + 1
+    )
     return _part(_transform(_resized(weighted, length), length, 1), 0)
 
 
@@ -148,7 +150,7 @@ def stft(node: OnnxNode) -> Value:
         length = window.shape[0]
     frames = build.windows(signal, [length], [static_integer(node.input(1))], [1])
     if window is not None:
-        frames = frames * build.expand_dims(build.cast(window, f64), 1)
+        frames = frames * build.expand_dims(build.cast(window, build.widest_float()), 1)
     bins = length // 2 + 1 if node.flag("onesided", True) else length
     return build.cast(_transform(frames, bins, -1), x.dtype)
 
@@ -157,14 +159,14 @@ def stft(node: OnnxNode) -> Value:
 def mel_weight_matrix(node: OnnxNode) -> Value:
     """Triangles whose corners are equally spaced in log(1 + hertz / 700), rounded down to bins."""
     bands, length = build.measure(node.input(0)), build.measure(node.input(1))
-    rate, low, high = (build.cast(scalar(x), f64) for x in node.inputs[2:])
+    rate, low, high = (build.cast(scalar(x), build.widest_float()) for x in node.inputs[2:])
     low, high = build.apply("log1p", low / 700), build.apply("log1p", high / 700)
     hertz = 700 * build.apply(
-        "expm1", build.iota(bands + 2, f64) * (high - low) / (bands + 2) + low
+        "expm1", build.iota(bands + 2, build.widest_float()) * (high - low) / (bands + 2) + low
     )
     corners = build.apply("floor", hertz * (length + 1) / rate)
     left, peak, right = (build.slice_axis(corners, 0, first, bands) for first in range(3))
-    bins = build.expand_dims(build.iota(length // 2 + 1, f64), 1)
+    bins = build.expand_dims(build.iota(length // 2 + 1, build.widest_float()), 1)
     rising, falling = (bins - left) / (peak - left), (right - bins) / (right - peak)
     weights = build.where(bins < peak, rising, build.where(bins > peak, falling, 1))
     return build.cast(build.clamp(weights, 0), node.dtype("output_datatype", f32))

@@ -9,12 +9,12 @@ from nnkiln.frontends.tosa.lowerings.node import TosaNode, lowering, require_ran
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
-from nnkiln.ir.types import f32, f64
+from nnkiln.ir.types import f32
 
 
 def _waves(length: Size, count: Size, sign: int) -> tuple[Value, Value]:
     """[length, count]: the real and imaginary parts of the transform's matrix."""
-    angles = build.cast(build.iota(length), f64) * (sign * 2 * math.pi) / length
+    angles = build.cast(build.iota(length), build.widest_float()) * (sign * 2 * math.pi) / length
     phases = build.expand_dims(build.iota(length), 1) * build.iota(count) % length
     cosines, sines = (build.cast(build.apply(wave, angles), f32) for wave in ("cos", "sin"))
     return build.gather(cosines, phases), build.gather(sines, phases)
