@@ -25,7 +25,7 @@ from nnkiln.frontends.inlining import check_calls
 from nnkiln.frontends.onnx import schemas, structure, tensors, wire
 from nnkiln.frontends.onnx.legacy import OLDEST_OPSET, converted
 from nnkiln.frontends.onnx.node import lowering
-from nnkiln.frontends.onnx.texts import Vocabulary
+from nnkiln.frontends.onnx.vocabulary import Vocabulary
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
 

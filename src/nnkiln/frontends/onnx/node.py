@@ -11,7 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from nnkiln.errors import InvalidModel, Unsupported
 from nnkiln.frontends.onnx.items import Item, Question, Text
 from nnkiln.frontends.onnx.tensors import element_type
-from nnkiln.frontends.onnx.texts import Vocabulary
+from nnkiln.frontends.onnx.vocabulary import Vocabulary
 from nnkiln.frontends.reader import static_array
 from nnkiln.frontends.registry import Registry
 from nnkiln.ir.graph import Value

@@ -26,6 +26,7 @@ from nnkiln.frontends.onnx.items import Either, Item, Question
 from nnkiln.frontends.onnx.model import MAX_OPSET, OnnxModel, canonical_domain, opset_of, opsets_of
 from nnkiln.frontends.onnx.node import OnnxNode, lowering, shortcut
 from nnkiln.frontends.onnx.quantised import Quantised
+from nnkiln.frontends.onnx.vocabulary import Vocabulary
 from nnkiln.frontends.reader import NotStatic
 from nnkiln.frontends.registry import Lowering
 from nnkiln.ir import build
@@ -78,7 +79,7 @@ class Scope:
         return replace(self, copies=self.copies * copies)
 
     @property
-    def vocabulary(self) -> texts.Vocabulary:
+    def vocabulary(self) -> Vocabulary:
         return self.model.vocabulary
 
     def decode(self, tensor: TensorProto | SparseTensorProto) -> Array:

@@ -15,7 +15,7 @@ from nnkiln.frontends.common.padding import pad_constant
 from nnkiln.frontends.onnx.items import Item, Text
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import require_equal
-from nnkiln.frontends.onnx.texts import UNUSED
+from nnkiln.frontends.onnx.vocabulary import UNUSED
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
