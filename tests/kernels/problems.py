@@ -112,7 +112,7 @@ def winograd_convolutions(draw):
     )
 
 
-def _convolved(x, random, window, stride, dilation=1, outputs=None, groups=1):
+def convolved(x, random, window, stride, dilation=1, outputs=None, groups=1):
     outputs = outputs or x.shape[-1]
     shape = (*window, x.shape[-1] // groups, outputs)
     reach = [0, *((taps - 1) * dilation for taps in window), 0]
@@ -135,15 +135,15 @@ def _by_rows(x, _):
     return build.reshape(rows - build.reduce("max", rows, [1], keep=True), x.shape)
 
 
-_LINKS = [
-    lambda x, r: _convolved(x, r, (3, 3), 1, outputs=64),
-    lambda x, r: _convolved(x, r, (3, 3), 1),
-    lambda x, r: _convolved(x, r, (1, 1), 1, outputs=17),
-    lambda x, r: _convolved(x, r, (1, 1), 2),
-    lambda x, r: _convolved(x, r, (3, 2), 2, outputs=8),
-    lambda x, r: _convolved(x, r, (3, 3), 1, dilation=2, groups=x.shape[-1]),
-    lambda x, r: x + _convolved(x, r, (5, 3), 1, groups=x.shape[-1]),
-    lambda x, r: build.concat([x, _convolved(x, r, (3, 3), 1, outputs=9)], 3),
+LINKS = [
+    lambda x, r: convolved(x, r, (3, 3), 1, outputs=64),
+    lambda x, r: convolved(x, r, (3, 3), 1),
+    lambda x, r: convolved(x, r, (1, 1), 1, outputs=17),
+    lambda x, r: convolved(x, r, (1, 1), 2),
+    lambda x, r: convolved(x, r, (3, 2), 2, outputs=8),
+    lambda x, r: convolved(x, r, (3, 3), 1, dilation=2, groups=x.shape[-1]),
+    lambda x, r: x + convolved(x, r, (5, 3), 1, groups=x.shape[-1]),
+    lambda x, r: build.concat([x, convolved(x, r, (3, 3), 1, outputs=9)], 3),
     lambda x, r: build.pad(x, (0, 5, 0, 0), (0, 4, 1, 2), 2),
     lambda x, r: build.slice_axis(build.pad(x, (0, 2, 0, 0), (0, 1, 0, 0)), 1, 1, x.shape[1]),
     lambda x, r: build.transpose(x, (0, 2, 1, 3)),
@@ -159,7 +159,7 @@ def chains(draw):
     random, dtype = draw(RANDOM), draw(st.sampled_from(["float32", "float32", "int8"]))
     shape = (draw(st.integers(1, 3)), *(draw(st.integers(5, 19)) for _ in range(2)))
     x = random_array(random, (*shape, draw(st.sampled_from([3, 16, 64]))), dtype)
-    links = draw(st.lists(st.sampled_from(_LINKS), min_size=2, max_size=5))
+    links = draw(st.lists(st.sampled_from(LINKS), min_size=2, max_size=5))
     tapped, seed = draw(st.integers(1, 8)), draw(st.integers(0, 99))
 
     def function(x):

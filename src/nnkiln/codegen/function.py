@@ -129,6 +129,21 @@ class Function(Body):
         # Left to itself, LLVM reorders a chain of these additions and runs out of registers.
         return result if dot.accumulates else (sums + result).opaque()
 
+    def multiply_doubled(self, x: Value, factor: Value) -> Value:
+        """The high half of 2 · x · factor, rounded half up. 2 · x must fit an int32."""
+        if self.isa.fixed_point is not None and x.lanes == self.lanes(i32):
+            return self._intrinsic(self.isa.fixed_point[0], x.lanes, x, factor)
+        return ((x + x).cast(i64) * factor.cast(i64) + 2**31 >> 32).cast(i32)
+
+    def shift_rounding(self, x: Value, count: Value) -> Value:
+        """x / 2^(count + 1), rounded half up."""
+        if self.isa.fixed_point is not None and x.lanes == self.lanes(i32):
+            saturates_rounds_unsigned = (self.constant(mode, i32) for mode in (0, 1, 0))
+            return self._intrinsic(
+                self.isa.fixed_point[1], x.lanes, x, ~count, *saturates_rounds_unsigned
+            )
+        return (x >> count) + 1 >> 1
+
     def saturate_to_int16(self, x: Value) -> Value:
         name = self.isa.pack_intrinsic
         if name is None or x.lanes != self.lanes(i16):

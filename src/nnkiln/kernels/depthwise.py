@@ -32,6 +32,8 @@ from nnkiln.targets.products import find_dot
 
 # The taps are unrolled; a larger window goes to the general kernel.
 MAX_TAPS = 81
+# On a microcontroller, the sums that leave registers for a row of taps.
+FEW_PIXELS = 6
 
 X, BIAS, REST = range(3)
 
@@ -113,7 +115,8 @@ class _Depthwise:
 
     def _tile_width(self) -> int:
         """As many pixels as leave registers for the operands, with little overlap at the end."""
-        most = (self.k.isa.registers - 8) // len(self.halves) if self.k.target.policy.unrolls else 1
+        isa, unrolls = self.k.isa, self.k.target.policy.unrolls
+        most = (isa.registers - 8) // len(self.halves) if unrolls else FEW_PIXELS
         most = max(min(most, 8, 400 // len(self.tap_offsets)), 1)
         expected = expected_rows(self.line.extent)
         return min(range(1, min(most, expected) + 1), key=lambda w: -(-expected // w) * (w + 1))

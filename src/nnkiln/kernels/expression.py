@@ -156,6 +156,14 @@ class Expression:
                 if node.inputs[3] is not node.inputs[4]:
                     addend = (x < 0).select(if_negative, addend)
                 return (scalars.multiply_high(x << left, multiplier) + addend) >> right
+            case ops.ShortRescale(left, twice, signed):
+                multiplier, right = rest
+                high = (
+                    self.k.multiply_doubled(x, multiplier)
+                    if twice
+                    else scalars.multiply_high(x << left, multiplier)
+                )
+                return self.k.shift_rounding(high + (x >> 31) if signed else high, right.cast(i32))
             case ops.Table() as table:
                 is_bytes = x.dtype == u8 and len(table.entries) == table.array.size == 256
                 if is_bytes and self.k.isa.byte_shuffle and x.lanes >= MIN_SHUFFLED_LANES:

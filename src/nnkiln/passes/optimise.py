@@ -16,7 +16,7 @@ from nnkiln.passes.rewrite import at_most_rewrites
 from nnkiln.passes.target.contiguity import contiguity_rules
 from nnkiln.passes.target.depth import depth_rules
 from nnkiln.passes.target.few_columns import few_column_rules
-from nnkiln.passes.target.lowering import lower, lower_and_widen
+from nnkiln.passes.target.lowering import lower_and_pack, lower_and_widen, lower_in_few_bytes
 from nnkiln.passes.target.narrowing import narrow_weights
 from nnkiln.passes.target.small_sums import shorten_sums
 from nnkiln.passes.target.stored_forms import store_for_products
@@ -46,7 +46,9 @@ def optimise(graph: Graph, target: Target, strict: bool = False, *, items: bool 
         (contiguity_rules(target), policy.copies),
         (winograd_rules(target), policy.uses_winograd),
         (shorten_sums, not policy.stays_narrow),
-        (lower_and_widen if widens else lower, True),
+        (lower_and_widen, widens),
+        (lower_and_pack, policy.is_device),
+        (lower_in_few_bytes, policy.stays_narrow),
         (depth_rules(target), widens),
     ]
     with at_most_rewrites(limits.rewrites_allowed()):

@@ -54,6 +54,7 @@ class InstructionSet:
     `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
     `pack_intrinsic` names the instruction for that, which LLVM does not always pick unasked.
     `byte_shuffle` picks each byte from the sixteen around it in another vector.
+    `fixed_point` names a vector's rounding doubled product, and its rounding shift.
     With `aligned_elements`, every element lies at a multiple of its size. With
     `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN.
     """
@@ -78,6 +79,7 @@ class InstructionSet:
     narrows_in_pairs: bool = True
     pack_intrinsic: str | None = None
     byte_shuffle: str | None = None
+    fixed_point: tuple[str, str] | None = None
     aligned_elements: bool = False
     nan_is_less: bool = False
     has_doubles: bool = True
@@ -257,6 +259,7 @@ _CORTEX_M55 = replace(
     vector_register_class="w",
     scalar_types=_WIDE_TYPES,
     nan_is_less=True,
+    fixed_point=("llvm.arm.mve.vqrdmulh.v4i32", "llvm.arm.mve.vshl.vector.v4i32.v4i32"),
     narrow_dot=Dot("int8", "int8", 16, "llvm.arm.mve.vmldava.v16i8", scalar=True, modes=(0, 0, 0)),
 )
 _RV32IMC = replace(

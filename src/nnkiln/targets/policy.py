@@ -13,6 +13,7 @@ class Policy(NamedTuple):
     stays_narrow: bool = False  # weights and activations take no more bytes than they came with
     copies: bool = True  # a tensor may be copied to be read faster
     uses_winograd: bool = True
+    streams: bool = False  # layers may run a row at a time, so that no whole tensor lies between
 
 
 FAST = Policy()
@@ -24,4 +25,5 @@ COMPACT = Policy(
     stays_narrow=True,
     copies=False,
     uses_winograd=False,
+    streams=True,
 )

@@ -36,6 +36,8 @@ from nnkiln.targets import Target
 BYTES_PER_CYCLE = 24
 LEAST_SHARED_BYTES = 4096
 LARGE_WEIGHTS = 32 << 20
+# Without a cache line to fit, the widest vector is alignment enough.
+COMPACT_ALIGNMENT = 16
 
 
 class Assembly:
@@ -49,6 +51,7 @@ class Assembly:
     ) -> None:
         threads = Dim(THREADS, 1, MAX_THREADS)
         self.target = target
+        self.alignment = COMPACT_ALIGNMENT if target.policy.stays_narrow else ALIGNMENT
         self.threads = dims.size_of(threads) if threaded else 1
         self.capacity = dims.size_of(Dim(CAPACITY)) if threaded else 0
         self.module = Module((host or target).isa)
@@ -132,7 +135,7 @@ class Assembly:
             assert isinstance(buffer.bytes, int)
             self._weights[buffer] = None
             buffer.place = self._weight_bytes
-            self._weight_bytes += -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+            self._weight_bytes += buffer.bytes + -buffer.bytes % self.alignment
         assert isinstance(buffer.place, int)
         return buffer.place
 

@@ -16,6 +16,7 @@ from nnkiln.compiler.plan.steps import (
     Branch,
     Check,
     Launch,
+    Moments,
     ReadDim,
     Repeat,
     Reserve,
@@ -25,7 +26,7 @@ from nnkiln.compiler.plan.steps import (
     Tiles,
 )
 from nnkiln.compiler.plan.storage import Buffer, View, block_start, scratch_start
-from nnkiln.ir.types import i64, u8
+from nnkiln.ir.types import i64, u8, u32
 from nnkiln.program.abi import FRAME_DIMS, FRAME_STATUS, Status
 
 
@@ -110,7 +111,11 @@ class StepWriter(Writer, ABC):
                 address = self.reserve(step)
                 self.give_if(address.equals(0), Status.NO_MEMORY)
                 self.frame[slot(block_start(buffer))] = address
-            case Branch(condition, if_true, if_false):
+            case Branch(Moments(counter, among), body):
+                since = (self.frame[slot(counter)] - among.start).cast(u32)
+                with f.when((since < len(among) * among.step) & (since % among.step).equals(0)):
+                    self.steps(body)
+            case Branch(View() as condition, if_true, if_false):
                 taken = self.scalar(condition)
                 for flag, arm in ((taken, if_true), (~taken, if_false)):
                     with f.when(flag):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,8 +84,9 @@ class Timeline:
                 case Tiles():
                     buffers = [*step.buffers, step.scratch]
                 case Branch():
-                    self.touch([step.condition.buffer])
-                    used |= {step.condition.buffer} | self.walk([*step.if_true, *step.if_false])
+                    flag = {step.condition.buffer} if isinstance(step.condition, View) else set()
+                    self.touch(flag)
+                    used |= flag | self.walk([*step.if_true, *step.if_false])
                 case Repeat():
                     start = self.now
                     inside = self.walk(step.body)
@@ -144,6 +146,22 @@ def plan_memory(steps: list[Step], results: Iterable[Buffer], depth: int = 0) ->
     for buffer, number in numbers.items():
         buffer.place = number
     return dims.sum_of(lengths), count
+
+
+def fullest(steps: Sequence[Step]) -> Step | None:
+    """The step during which the buffers in the workspace take the most bytes, at typical sizes."""
+    timeline, ends = Timeline(), []
+    for step in steps:
+        timeline.walk([step])
+        ends.append(timeline.now)
+    lives = {b: life for b, life in timeline.lives.items() if b.kind == "workspace" and not b.depth}
+    overwrite(timeline.launches, lives)
+    changes = [0] * (timeline.now + 2)
+    for buffer, life in lives.items():
+        changes[life.first] += (size := dims.estimate(buffer.bytes, TYPICAL_SIZE))
+        changes[life.last + 1] -= size
+    held = list(itertools.accumulate(changes))
+    return steps[bisect_left(ends, held.index(max(held)))] if any(held) else None
 
 
 def overwrite(launches: Mapping[int, Launch], lives: dict[Buffer, _Life]) -> dict[Buffer, Buffer]:

@@ -14,8 +14,10 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.compiler.emit.assembly import Assembly
+from nnkiln.compiler.plan.sliding import StreamWriter
 from nnkiln.compiler.plan.steps import Branch, Check, ReadDim, Repeat, Reserve, SetDims, Step
 from nnkiln.compiler.plan.storage import Buffer, View, bytes_of
+from nnkiln.compiler.plan.streams import choose_streams
 from nnkiln.compiler.plan.tiles import TileLoop
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import ops
@@ -69,14 +71,28 @@ class StepPlanner:
             if home is not None and home.type == value.type:
                 self._homes.setdefault(value, home)
         self._check(enumerate(graph.conditions))
-        self._choose_homes(graph)
-        for group in fuse(graph, narrow=self.assembly.target.policy.stays_narrow):
+        policy = self.assembly.target.policy
+        groups = fuse(graph, narrow=policy.stays_narrow)
+        streams = choose_streams(graph, groups) if policy.streams and not self.depth else ()
+        streamed = {group.last: stream for stream in streams for group in stream.groups}
+        self._choose_homes(node for node in reversed(graph.nodes) if node not in streamed)
+        for group in groups:
             self._origins = group.last.origins
-            self._group(group)
+            if (stream := streamed.get(group.last)) is None:
+                self._group(group)
+            elif group is stream.groups[-1]:
+                self.steps += StreamWriter(self, stream).steps()
             if defined := group.last.op.defines():
                 self.known.update(defined)
                 self._check(sorted(c for dim in defined for c in self._waiting.pop(dim, ())))
         return [self.views[value] for value in graph.outputs]
+
+    def steps_for(self, graph: Graph, inputs: Sequence[View], home: View) -> list[Step]:
+        """Those that leave a graph's one result in `home`, for the caller to put somewhere."""
+        inner = self._nested()
+        inner._reserved = {home.buffer}
+        inner.copy(*inner.graph(graph, inputs, [home]), home)
+        return inner.steps
 
     def copy(self, source: View, destination: View) -> None:
         self._reserve(destination)
@@ -108,8 +124,8 @@ class StepPlanner:
 
     # Placement
 
-    def _choose_homes(self, graph: Graph) -> None:
-        for node in reversed(graph.nodes):
+    def _choose_homes(self, backwards: Iterable[Node]) -> None:
+        for node in backwards:
             if isinstance(node.op, ops.Reshape | ops.Transpose):
                 home = self._home_before(node)
                 if home is not None and self.known.issuperset(dims.dims_in(home.shape)):
@@ -181,7 +197,7 @@ class StepPlanner:
             self._reserved.add(view.buffer)
             self.steps.append(Reserve(view.buffer, self._grown.get(view.buffer, view.buffer.bytes)))
 
-    def _place(self, value: Value) -> View:
+    def place(self, value: Value) -> View:
         view = self.views[value] = self._homes.get(value) or self.new_view(value.type)
         self._reserve(view)
         return view
@@ -189,7 +205,7 @@ class StepPlanner:
     # Nodes
 
     def _launch(self, group: Group) -> None:
-        self._place(group.last.output)
+        self.place(group.last.output)
         if group.last.output.type.size != 0:
             self.steps.append(self.assembly.launch(group, self.views, self._scratch))
 
@@ -210,13 +226,13 @@ class StepPlanner:
                     sources[0], strides=sources[0].strides[: stacked + 1]
                 )
             case ops.Pad() | ops.Concat() as op:
-                whole = self._place(node.output)
+                whole = self.place(node.output)
                 if isinstance(op, ops.Pad):
                     self._compute(ops.Border(op.before, node.inputs[0].shape, op.fill), whole)
                 for value, part in self._parts(node, whole):
                     self.copy(self.views[value], part)
             case ops.Scatter():
-                self.copy(sources[0], self._homes.setdefault(node.output, self._place(node.output)))
+                self.copy(sources[0], self._homes.setdefault(node.output, self.place(node.output)))
                 self._launch(group)
             case ops.Measure(dim):
                 rule = located(node.origins, f"a size must be from {dim.min} to {dim.max}")
@@ -227,7 +243,7 @@ class StepPlanner:
             case ops.Loop() as op:
                 self.views.update(zip(node.outputs, self._loop(node, op, sources), strict=True))
             case ops.Tiled() as op:
-                self._region(op, sources, [self._place(value) for value in node.outputs])
+                self._region(op, sources, [self.place(value) for value in node.outputs])
             case _:
                 self._launch(group)
 

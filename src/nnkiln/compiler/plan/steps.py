@@ -67,8 +67,16 @@ class Reserve:
 
 
 @dataclass(frozen=True)
+class Moments:
+    """Holds while `counter` is among these."""
+
+    counter: Dim
+    among: range
+
+
+@dataclass(frozen=True)
 class Branch:
-    condition: View
+    condition: View | Moments
     if_true: list[Step]
     if_false: list[Step]
 

@@ -13,7 +13,17 @@ from nnkiln.ir.ops.elementwise import (
     Table,
 )
 from nnkiln.ir.ops.encoded import BlockProduct, Decode, Encoding, Steps, Widen
-from nnkiln.ir.ops.lowered import Border, Copy, Decay, HighRescale, Narrowed, Pack, Packed, Saturate
+from nnkiln.ir.ops.lowered import (
+    Border,
+    Copy,
+    Decay,
+    HighRescale,
+    Narrowed,
+    Pack,
+    Packed,
+    Saturate,
+    ShortRescale,
+)
 from nnkiln.ir.ops.movement import Blend, Concat, Extend, Gather, Pad, Scatter
 from nnkiln.ir.ops.products import Conv, MatMul, Product
 from nnkiln.ir.ops.reductions import ArgReduce, ArgSort, Reduce, Scan
@@ -28,7 +38,7 @@ __all__ = [
     "CheckIndex", "Clamp", "Concat", "Constant", "Conv", "Copy", "Decay", "Decode", "Elementwise",
     "Encoding", "Extend", "Forest", "Gather", "HighRescale", "If", "IndexMap", "Iota", "Loop",
     "Map", "MatMul", "Measure", "Narrowed", "Nested", "Pack", "Packed", "Pad", "Product", "Reduce",
-    "Rescale", "Reshape", "Saturate", "Scan", "Scatter", "Select", "Sizes", "Slice", "Steps",
-    "Suppress", "Table", "Tiled", "Transpose", "Widen", "Windows", "WinogradInput",
+    "Rescale", "Reshape", "Saturate", "Scan", "Scatter", "Select", "ShortRescale", "Sizes", "Slice",
+    "Steps", "Suppress", "Table", "Tiled", "Transpose", "Widen", "Windows", "WinogradInput",
     "WinogradOutput",
 ]  # fmt: skip

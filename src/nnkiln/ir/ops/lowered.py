@@ -73,6 +73,26 @@ class HighRescale(Elementwise):
 
 
 @operator
+class ShortRescale(Elementwise):
+    """((high32((x << left) · multiplier) >> right) + 1) >> 1, for a uint8 `right`.
+
+    If it rounds `twice`, the high half is rounded too. One that is `signed` then takes 1 from that
+    of a negative x.
+    """
+
+    left: int
+    twice: bool
+    signed: bool
+
+    def element_type(self, *dtypes: DType) -> DType:
+        return i32
+
+    def reference(self, x: Array, multiplier: Array, right: Array) -> Any:
+        high = ((x.astype(i32) << self.left).astype(i64) * multiplier + (self.twice << 31)) >> 32
+        return ((high - (self.signed & (x < 0)) >> right) + 1) >> 1
+
+
+@operator
 class Saturate(Elementwise):
     """An int32 as the nearest int16."""
 

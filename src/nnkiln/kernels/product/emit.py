@@ -34,6 +34,7 @@ from nnkiln.program.abi import ALIGNMENT
 
 # The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
+FEW_MULTIPLIES = 12  # where code must be small
 
 Sums: TypeAlias = list[list[Variable]]
 
@@ -283,8 +284,8 @@ class _ProductWriter:
         k, run, depth = self.k, self.problem.run, self.plan.layout.depth
         length = k.size(run.extent)
         multiplies = len(sums) * len(block.spans) * self.plan.multiplier.operand_registers
-        unrolls = isinstance(length, int) and k.target.policy.unrolls
-        unroll = max(UNROLLED_MULTIPLIES // multiplies, 1) if unrolls else 1
+        most = UNROLLED_MULTIPLIES if k.target.policy.unrolls else FEW_MULTIPLIES
+        unroll = max(most // multiplies, 1) if isinstance(length, int) else 1
         if isinstance(length, int) and length <= 2 * unroll * depth:
             unroll = max(length // depth, 1)
         elif isinstance(length, int):  # an even split leaves no steps to write out after the loop

@@ -54,12 +54,13 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
         assert step == multiplier.depth, "wrong packing"
         width = panel // lanes
     steps = depth // multiplier.depth
-    tile = choose_tile(core, problem.line.extent, vectors, steps, multiplier, width)
+    tile = choose_tile(target, problem.line.extent, vectors, steps, multiplier, width)
 
     narrows = epilogue.result.dtype.itemsize < bias.dtype.itemsize and target.isa.narrows_in_pairs
     paired = (narrows or epilogue.is_curved) and isinstance(columns, int)
     dealt = paired and bias.dtype == i32 and packed and weights.constant is not None
-    layout = PanelLayout(lanes, tile.vectors, multiplier.depth, paired, dealt)
+    together = 2 if paired else target.isa.lanes(bias.dtype) // lanes
+    layout = PanelLayout(lanes, tile.vectors, multiplier.depth, together, dealt)
 
     weight_bytes = dims.estimate(weights.type.size) * stored_type(weights).itemsize
     is_stored = packed and weights.type.is_static and not (panels and panels[0].is_fresh)

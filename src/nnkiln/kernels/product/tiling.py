@@ -8,6 +8,7 @@ from nnkiln import dims
 from nnkiln.dims import Expected, Size
 from nnkiln.kernels.kernel import TYPICAL_LENGTH
 from nnkiln.kernels.product.multiplier import Multiplier
+from nnkiln.targets import Target
 from nnkiln.targets.cores import Core
 
 # What a tile costs besides: its loops, and the bias and the epilogue's constants for each vector.
@@ -21,6 +22,9 @@ MAX_VECTORS = 8
 LONG_INPUT, SHRUNK_LENGTH = 1 << 16, 20
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
 WORTH_A_TAIL = 0.02
+# On a microcontroller: what a result's rescale and store take, and what padded weights count for.
+STORE_INSTRUCTIONS = 8
+PADDED_PANEL = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,16 @@ def _tile_cycles(core: Core, width: int, rows: int, vectors: int, steps: int) ->
     )
     step *= CROWDING if rows > EASY_ROWS else 1
     return steps * step + vectors * COLUMN_CYCLES + TILE_CYCLES
+
+
+def _tile_instructions(multiplier: Multiplier, rows: int, vectors: int, steps: int) -> float:
+    """A microcontroller overlaps nothing. Scalar sums are stored a vector at a time, if it can."""
+    if not rows or not vectors:
+        return 0
+    load, multiply = (3, 2) if multiplier.dot and multiplier.dot.unpack else (1, 1)
+    stores = -(-vectors * multiplier.lanes // multiplier.isa.lanes(multiplier.sum_type))
+    step = (rows + vectors) * load + rows * vectors * multiply
+    return steps * step + stores * (COLUMN_CYCLES + rows * STORE_INSTRUCTIONS) + 2 * TILE_CYCLES
 
 
 def expected_rows(rows: Size) -> int:
@@ -67,11 +81,13 @@ def _registers(height: int, width: int, multiplier: Multiplier) -> int:
     if multiplier.rows > 1:  # every pair of rows is held, and the weights pass by
         pairs = -(-height // multiplier.rows)
         return pairs * multiplier.rows * width + pairs + multiplier.operand_registers
+    if multiplier.lanes < multiplier.isa.lanes(multiplier.sum_type):  # operands have their own
+        return height * width - 1
     return height * width + (min(height, width) + 1) * multiplier.operand_registers
 
 
 def choose_tile(
-    core: Core,
+    target: Target,
     rows: Size,
     vectors: int,
     steps: int,
@@ -85,15 +101,19 @@ def choose_tile(
     }
     samples = (expected, expected_rows(dims.substitute(rows, steps_apart)))
 
+    is_small = target.policy.stays_narrow
+
+    def block(height: int, width: int) -> float:
+        if is_small:
+            return _tile_instructions(multiplier, height, width, steps)
+        return _tile_cycles(target.core, multiplier.isa.vector_bytes, height, width, steps)
+
     def cycles(tile: Tile) -> float:
         def strip(height: int) -> float:
             height += -height % multiplier.rows
             whole, rest = divmod(vectors, tile.vectors)
-            code_size = 1 + WORTH_A_TAIL / 2 * bool(rest)
-            return (
-                whole * _tile_cycles(core, multiplier.isa.vector_bytes, height, tile.vectors, steps)
-                + _tile_cycles(core, multiplier.isa.vector_bytes, height, rest, steps)
-            ) * code_size
+            code_size = 1 + (PADDED_PANEL if is_small else WORTH_A_TAIL / 2) * bool(rest)
+            return (whole * block(height, tile.vectors) + block(height, rest)) * code_size
 
         if not isinstance(rows, int):  # a region's tiles are not all of one size
             return sum(-(-count // tile.rows) for count in samples) * strip(tile.rows)

@@ -36,14 +36,14 @@ def stored_type(weights: Value) -> DType:
 class PanelLayout:
     """A panel has `vectors` vectors of `lanes` columns, and a step takes `depth` activations.
 
-    Narrow results and curves are stored two vectors at a time, or `paired`. If the columns are
-    `dealt`, their order in each pair is the one that makes that cheapest.
+    Narrow results and curves are stored two vectors `together`, and scalar sums as one vector. If
+    the columns are `dealt`, their order in each pair is the one that makes that cheapest.
     """
 
     lanes: int
     vectors: int
     depth: int
-    paired: bool
+    together: int
     dealt: bool
 
     @property
@@ -54,7 +54,7 @@ class PanelLayout:
         """The vectors that are stored together, of a block of whole panels and perhaps a part."""
         for start in range(0, vectors, self.vectors):
             end = min(start + self.vectors, vectors)
-            step = 2 if self.paired else 1
+            step = self.together
             yield from (range(first, min(first + step, end)) for first in range(start, end, step))
 
     def order(self, pair: range) -> tuple[int, ...] | None:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.ir import build, ops
 from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
-from nnkiln.ir.types import Array, extremes, f32, i8, i16, i32, i64
+from nnkiln.ir.types import Array, DType, extremes, f32, i8, i16, i32, i64, u8
 from nnkiln.passes.rewrite import Rules, take_over
 from nnkiln.passes.target import curves
 from nnkiln.passes.target.ranges import range_of
 
 lower = Rules("lower", curves.rules)
-lower_and_widen = Rules("lower and widen", lower)
+_pack = Rules("pack")
+_shorten = Rules("shorten")
+lower_and_pack = Rules("lower and pack", lower, _pack)
+lower_and_widen = Rules("lower and widen", lower_and_pack)
+lower_in_few_bytes = Rules("lower in few bytes", _shorten, lower)
 
 # With so few pixels, a product waits for its weights and not for arithmetic.
 FEW_PIXELS = 4
@@ -27,12 +33,9 @@ def rescale_by_high_product(op: ops.Rescale, x: Value, *factors: Value) -> Value
     With p ≥ 2, both of gemmlowp's rounding terms are multiples of the 2^(32 − p) that the high
     product drops, so nothing is lost. It needs x's range to leave room for p.
     """
-    multiplier, shift = (factor.constant for factor in factors)
-    if multiplier is None or shift is None or np.any(multiplier < 0) or not x.rank:
+    if (constants := _for_each_channel(x, factors)) is None:
         return None
-    if any(f.size != f.shape[-1] or f.size not in (1, x.shape[-1]) for f in (multiplier, shift)):
-        return None
-    low, high = range_of(x)
+    (multiplier, shift), (low, high) = constants, range_of(x)
     least, greatest = (_rescaled(op, bound, multiplier, shift) for bound in (low, high))
     fixed = least == greatest  # channels whose result does not depend on x; their bias may be huge
     if np.all(fixed):
@@ -58,14 +61,48 @@ def rescale_by_high_product(op: ops.Rescale, x: Value, *factors: Value) -> Value
     return build.clamp(result if rides else result + _compact(result_base), op.low, op.high)
 
 
+@_shorten.rule(ops.Rescale)
+def rescale_with_two_constants(op: ops.Rescale, x: Value, *factors: Value) -> Value | None:
+    """Five bytes for each channel, where `HighRescale` takes up to sixteen."""
+    if (constants := _for_each_channel(x, factors)) is None:
+        return None
+    (multiplier, shift), (low, high) = constants, range_of(x)
+    shift = shift.astype(i64)
+    twice = op.rounding == "double" and bool(np.any(shift > 31))
+    left = 1 if twice else max(33 - int(shift.min()), 0)
+    right = shift + left - 33
+    # Whatever the sum, a channel that is shifted so far gives the zero point.
+    is_dead = np.maximum(-low, high) * multiplier < 2.0 ** (shift - 2)
+    is_dead |= multiplier == 0
+    if np.any(~is_dead & ((np.maximum(-low, high) * 2.0**left >= 2**31) | (right < 0))):
+        return None
+    signed = twice and bool(np.any(low < 0)) and op.low < op.zero_point
+    if left > 30 or np.any(~is_dead & (right > 31)):
+        return None
+    multiplier, right = np.where(is_dead, 0, multiplier), np.where(is_dead, 1, right)
+    operands = x, _compact(multiplier), _compact(right, u8)
+    result = current().elementwise(ops.ShortRescale(left, twice, signed), *operands)
+    return build.clamp(result + op.zero_point, op.low, op.high)
+
+
+def _for_each_channel(x: Value, factors: Sequence[Value]) -> tuple[Array, Array] | None:
+    """The multiplier and the shift, if they are constants that vary only along the last axis."""
+    multiplier, shift = (factor.constant for factor in factors)
+    if multiplier is None or shift is None or np.any(multiplier < 0) or not x.rank:
+        return None
+    if any(f.size != f.shape[-1] or f.size not in (1, x.shape[-1]) for f in (multiplier, shift)):
+        return None
+    return multiplier, shift
+
+
 def _rescaled(op: ops.Rescale, x: Array, multiplier: Array, shift: Array) -> Array:
     return np.asarray(op.reference(x.astype(i64), multiplier, shift))
 
 
-def _compact(constant: Array) -> Value:
+def _compact(constant: Array, dtype: DType = i32) -> Value:
     """One number if all are equal, which kernels keep in their code."""
     uniform = np.all(constant == constant.flat[0])
-    return build.constant(constant.flat[0] if uniform else constant, i32)
+    return build.constant(constant.flat[0] if uniform else constant, dtype)
 
 
 @lower.rule(ops.HighRescale)
@@ -83,7 +120,7 @@ def shift_the_weights(op: ops.HighRescale, x: Value, *constants: Value) -> Value
     return current().add(ops.HighRescale(0), shifted, *constants)
 
 
-@lower.rule(ops.Cast)
+@_pack.rule(ops.Cast)
 def clamp_after_packing(op: ops.Cast, x: Value) -> Value | None:
     """A saturating pack to int16 is one instruction, and halves the lanes left to clamp."""
     found = x.produced_by(ops.Clamp)

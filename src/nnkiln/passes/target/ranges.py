@@ -73,6 +73,10 @@ def _derive(value: Value, depth: int) -> Range | None:
                 np.clip(b, -(2**31 >> op.left), (2**31 >> op.left) - 1) for b in operand(0)
             )
             return op.reference(low, *constants) - 1.0, op.reference(high, *constants) + 1.0
+        case ops.ShortRescale(left):
+            constants = [np.ravel(np.asarray(value.constant)) for value in inputs[1:]]
+            low, high = (np.clip(b, -(2**31 >> left), (2**31 >> left) - 1) for b in operand(0))
+            return op.reference(low, *constants) - 1.0, op.reference(high, *constants) + 1.0
         case ops.Map("add" | "sub" | "mul" | "shift_left" | "shift_right" as function):
             return _arithmetic(function, operand(0), operand(1))
         case ops.WinogradOutput():
