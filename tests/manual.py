@@ -12,6 +12,10 @@ from pathlib import Path
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 _OURS = re.compile(r"(?:^|&& )(?:\S*/)?(nnkiln .*)", re.MULTILINE)
 _TRANSCRIPT = re.compile(r"^\$ (.*)\n((?:[^$].*\n)*)", re.MULTILINE)
+_READERS = {
+    "c": "cc -std=c11 -Wall -Werror -Ibuild -fsyntax-only -xc -",
+    "js": "node --input-type=module",
+}
 
 
 def examples(page):
@@ -19,7 +23,7 @@ def examples(page):
     text = page.read_text(encoding="utf-8")
     for block in _BLOCK.finditer(text):
         line, (kind, code) = text.count("\n", 0, block.start(2)), block.groups()
-        if kind in ("python", "c"):
+        if kind in ("python", "c", "js"):
             yield line, kind, code, None
         elif kind == "sh":
             yield from ((line, "sh", command, None) for command in _OURS.findall(code))
@@ -55,8 +59,7 @@ def run(page):
         if kind == "python":
             exec(compile("\n" * line + code, page, "exec"), variables)
             continue
-        compiler = "cc -std=c11 -Wall -Werror -Ibuild -fsyntax-only -xc -"
-        status, output = shell(compiler, code) if kind == "c" else shell(code)
+        status, output = shell(_READERS[kind], code) if kind in _READERS else shell(code)
         as_shown = shown is None or words(shown) == words(output)
         assert status == 0 and as_shown, f"{page}:{line}: {code}\ngave {status}:\n{output}"
 

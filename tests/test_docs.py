@@ -23,8 +23,9 @@ def name_of(page):
 @pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
 def test_the_examples_run(page, tmp_path):
     found = list(manual.examples(page))
-    if any(kind == "c" for _, kind, *_ in found) and not shutil.which("cc"):
-        absent("cc is not installed")
+    for needer, tool in (("c", "cc"), ("js", "node")):
+        if any(kind == needer for _, kind, *_ in found) and not shutil.which(tool):
+            absent(f"{tool} is not installed")
     if any('"opencl"' in code for _, _, code, _ in found):
         opencl_device()
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

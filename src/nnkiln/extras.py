@@ -13,6 +13,7 @@ EXTRA_OF = {
     "onnxscript": "torch",
     "pillow": "images",
     "pyopencl": "opencl",
+    "ziglang": "link",
 }
 
 

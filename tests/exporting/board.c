@@ -5,7 +5,7 @@
 
 int main(void);
 
-#if defined(__arm__)
+#if defined(__arm__) && !defined(__linux__)
 
 /* QEMU's semihosting. */
 enum { OPEN = 0x01, WRITE = 0x05, EXIT = 0x20, APPLICATION_EXIT = 0x20026, WRITE_BINARY = 5 };

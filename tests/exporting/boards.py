@@ -1,5 +1,8 @@
 """Linking exported libraries with Debian's compilers, and running them here or under QEMU."""
 
+import base64
+import json
+import math
 import platform
 import shutil
 import subprocess
@@ -10,6 +13,7 @@ import numpy as np
 from support import absent
 
 from nnkiln import targets
+from nnkiln.exporting.interface import MEANINGS, OPEN
 
 HERE = Path(__file__).parent
 STRICT = ["-Wall", "-Wextra", "-Werror"]
@@ -69,6 +73,77 @@ class Board:
                 )
         return results
 
+    def run_sized(self, exported, interface, calls, *, mean=False):
+        """For each call, the result code, the outputs and the retries. `mean` gives no room."""
+        folder, ports = exported.files[0].parent, interface.ports
+        with open(folder / "input", "wb") as file:
+            for call in calls:
+                sizes = {
+                    str(size): length
+                    for port, x in zip(interface.inputs, call, strict=True)
+                    for size, length in zip(port.shape, x.shape, strict=True)
+                }
+                file.write(np.uint32([*(sizes[d.name] for d in interface.needs.dims), mean]))
+                file.writelines(np.uint32(x.nbytes).tobytes() + x.tobytes() for x in call)
+        self.link(
+            folder, "-DROOM=12000000", f"-DCALLS={len(calls)}", HERE / "sized.c", "libmodel.a"
+        )
+        assert self.start(folder) == 0
+        results = []
+        with open(folder / "output", "rb") as output:
+            for _ in calls:
+                code, retries = np.frombuffer(output.read(8), "int32")
+                words = np.frombuffer(output.read(4 * interface.shape_word(len(ports))), "uint32")
+                arrays = []
+                for t in range(len(interface.inputs), len(ports) * (code == 0)):
+                    stated = words[interface.shape_word(t) :][: len(ports[t].shape)].tolist()
+                    shape = [size for size in stated if size != OPEN]
+                    content = output.read(words[interface.bytes_word(t)])
+                    array = np.frombuffer(content, ports[t].dtype, math.prod(shape))
+                    arrays.append(array.reshape(shape))
+                results.append((code, arrays, retries))
+        return results
+
+
+class Node:
+    """Runs WebAssembly through its loader."""
+
+    emulator = "node"
+
+    def _answers(self, exported, calls, dtypes):
+        def tensor(x):
+            if x.dtype.kind == "U":
+                return {"data": x.ravel().tolist(), "shape": x.shape}
+            name = {"bool": "uint8", "float16": "uint16"}.get(x.dtype.name, x.dtype.name).title()
+            array = "Big" * (x.dtype.name in ("int64", "uint64")) + name + "Array"
+            return {
+                "array": array,
+                "data": base64.b64encode(x.tobytes()).decode(),
+                "shape": x.shape,
+            }
+
+        def array(y, dtype):
+            data = y["data"]
+            flat = data if isinstance(data, list) else np.frombuffer(base64.b64decode(data), dtype)
+            return np.reshape(flat, y["shape"])
+
+        folder = exported.files[0].parent
+        (folder / "calls.json").write_text(json.dumps([list(map(tensor, c)) for c in calls]))
+        codes = {f"model: {meaning}": code for code, meaning in MEANINGS.items()}
+        return [
+            (codes.get(answer, answer), [])
+            if isinstance(answer, str)
+            else (0, list(map(array, answer, dtypes)))
+            for answer in json.loads(tool("node", HERE / "runner.mjs", folder=folder))
+        ]
+
+    def run(self, exported, calls, like):
+        return self._answers(exported, calls, [y.dtype for y in like])
+
+    def run_sized(self, exported, interface, calls):
+        dtypes = [port.dtype for port in interface.outputs]
+        return [(*answer, None) for answer in self._answers(exported, calls, dtypes)]
+
 
 def cortex_m(cpu, machine, memory, floats="hard"):
     return Board(
@@ -98,6 +173,10 @@ BOARDS = {
     "host": Board("", "", ""),
     **{name: _linux(target) for name, target in targets.TARGETS.items()},
     **{name: _linux(targets.DEVICES[name], name) for name in ("cortex-a53", "cortex-a76")},
+    "armv7": Board(
+        "arm-linux-gnueabihf-", "", "qemu-arm -L /usr/arm-linux-gnueabihf -cpu cortex-a7"
+    ),
+    "wasm32": Node(),
     "cortex-m4": cortex_m("cortex-m4", "mps2-an386", "0x21000000"),
     "cortex-m55": cortex_m("cortex-m55", "mps3-an547", "0x60000000"),
     # The compiler has support routines for rv32im, but none built for rv32imc.
@@ -108,4 +187,4 @@ BOARDS = {
 }
 RUNNING = [name for name, board in BOARDS.items() if board.emulator is not None]
 # The JIT's own tests cover the kernels of the others.
-SMALL = ["cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32x", "rv64gcv"]
+SMALL = ["cortex-m4", "cortex-m55", "rv32imc", "rv32-zve32x", "rv64gcv", "armv7"]

@@ -199,7 +199,13 @@ def test_any_triple_cpu_and_features(options, board, instruction, tmp_path):
         ({"cpu": "a b"}, nnkiln.InvalidInput, "cpu takes"),
         ({"target": "z80-unknown-elf"}, nnkiln.Unsupported, "LLVM cannot"),
         ({"target": "x86_64-linux-gnu", "cpu": "nope"}, nnkiln.Unsupported, "not a recognized"),
-        ({"target": "wasm32-unknown-unknown"}, nnkiln.Unsupported, "little-endian ELF"),
+        ({"target": "powerpc64-linux-gnu"}, nnkiln.Unsupported, "little-endian ELF"),
+        ({"target": "cortex-m4-windows"}, nnkiln.Unsupported, "windows does not run on"),
+        ({"target": "cortex-m4", "format": "shared"}, nnkiln.Unsupported, "choose from x86-64"),
+        ({"cpu": "znver3", "format": "shared"}, nnkiln.Unsupported, "cannot be for .* znver3"),
+        ({"format": "dll"}, nnkiln.InvalidInput, "format must"),
+        ({"target": "wasm32", "cpu": "mvp"}, nnkiln.Unsupported, "takes no cpu"),
+        ({"target": "wasm32", "self_test": True}, nnkiln.InvalidInput, "is a C program"),
         *(({"name": name}, nnkiln.InvalidInput, "name must") for name in ("", "1a", "../a", "a_")),
         ({"max_iterations": -1}, nnkiln.InvalidInput, "max_iterations"),
         ({"self_test": {"z": 1}}, nnkiln.InvalidInput, "no input 'z'"),
@@ -211,7 +217,7 @@ def test_a_bad_option_writes_nothing(options, error, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-FLOATS, INDICES = ("x", TensorProto.FLOAT, [2, 3]), ("y", TensorProto.INT64, [None, None])
+FLOATS = ("x", TensorProto.FLOAT, [2, 3])
 SUM = onnx_model(
     [("ReduceSum", ["x", "axes"], ["y"])],
     [FLOATS, ("axes", TensorProto.INT64, [1])],
@@ -222,21 +228,23 @@ SUM = onnx_model(
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (unary("Neg", ("n", 3)), r"'x' is float32\[n, 3\]; pin every dimension with --shape"),
+        (unary("Neg", None), "'x' declares no rank; give it with --shape"),
         (SUM, "depends on axes; fix the value with --constant"),
-        (onnx_model([("NonZero", ["x"], ["y"])], [FLOATS], [INDICES]), "output 'y' depends on"),
-        (
-            onnx_model(
-                [("NonZero", ["x"], ["z"]), ("ReduceMax", ["z"], ["y"])], [FLOATS], [INDICES]
-            ),
-            "a tensor inside this model depends on",
-        ),
     ],
-    ids=["dimension", "guard", "output", "inner"],
+    ids=["rank", "guard"],
 )
-def test_a_model_that_is_not_static_is_refused(model, reason, tmp_path):
+def test_a_model_that_has_variants_is_refused(model, reason, tmp_path):
     with pytest.raises(nnkiln.Unsupported, match=reason):
         nnkiln.export(model, tmp_path)
+
+
+def test_the_report_names_the_layer_at_the_peak(tmp_path):
+    layers = {"small": "xwb", "widens": "bvc", "narrows": "cud", "last": "dty"}
+    nodes = [("MatMul", [a, b], [y], name) for name, (a, b, y) in layers.items()]
+    shapes = {"x": (2, 3), "w": (3, 5), "v": (5, 900), "u": (900, 90), "t": (90, 2)}
+    inputs = [(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+    model = onnx_model(nodes, inputs, [("y", TensorProto.FLOAT, (2, 2))])
+    assert nnkiln.export(model, tmp_path, target="cortex-m4").peak_layer == "MatMul node 'narrows'"
 
 
 def test_a_tensor_beyond_the_interface_is_refused(tmp_path):

@@ -11,7 +11,6 @@ from kernels.test_elementwise import ULPS, awkward_values
 from support import FULL
 from tiling import tiny_tiles
 
-from nnkiln import Unsupported
 from nnkiln.exporting import library
 from nnkiln.exporting.cpus import find_target
 from nnkiln.exporting.files import write
@@ -20,13 +19,16 @@ from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
 from nnkiln.ir.types import DTYPES, f16, f32, f64, i32
 
-each_target = pytest.mark.parametrize("target", SMALL)
-WITHOUT_SQRT = ["rv32imc"]
+each_target = pytest.mark.parametrize("target", [*SMALL, "wasm32"])
+
+
+def built(model, target, max_iterations=100):
+    linked = target == "wasm32"
+    return library.build(model, find_target(target), "model", max_iterations, linked=linked)
 
 
 def run(model, target, folder, calls, like, max_iterations=100):
-    exported = write(library.build(model, find_target(target), "model", max_iterations), folder)
-    return BOARDS[target].run(exported, calls, like)
+    return BOARDS[target].run(write(built(model, target, max_iterations), folder), calls, like)
 
 
 def outputs_and_reference(function, arrays, target, folder):
@@ -85,23 +87,22 @@ def assert_each_close(actual, expected, names, units, *, flushes=False):
 def test_every_function_on_awkward_values(dtype, target, tmp_path):
     arrays = [grid.ravel() for grid in np.meshgrid(*[awkward_values(dtype)] * 2)]
     left_out = {"mul_high"} if dtype.itemsize == 8 else set()
-    if dtype.kind == "f" and (target in WITHOUT_SQRT or dtype == f64):
-        left_out = {"sqrt"}
     names = [n for n, f in FUNCTIONS.items() if dtype.kind in f.kinds and n not in left_out]
 
     def every_function(*operands):
         return [build.apply(name, *operands[: FUNCTIONS[name].arity]) for name in names]
 
     results = outputs_and_reference(every_function, arrays, target, tmp_path)
-    # Helium's float instructions always take denormals for zero.
-    assert_each_close(*results, names, max(ULPS.values()), flushes=target == "cortex-m55")
+    # Helium's and NEON's float instructions always take denormals for zero.
+    assert_each_close(
+        *results, names, max(ULPS.values()), flushes=target in ("cortex-m55", "armv7")
+    )
 
 
 @each_target
 @pytest.mark.parametrize("dtype", ["float32", "float64", *(["int64", "uint8"] if FULL else [])])
 def test_conversions(dtype, target, tmp_path):
-    """GCC 12 has no routine for RISC-V that takes float64 to float16."""
-    results = [result for result in DTYPES if (dtype, result) != ("float64", f16)]
+    results = list(DTYPES)
     x = awkward_values(np.dtype(dtype))
     both = outputs_and_reference(
         lambda x: [build.cast(x, r) for r in results], [x], target, tmp_path
@@ -109,7 +110,7 @@ def test_conversions(dtype, target, tmp_path):
     assert_each_close(*both, results, 0)
 
 
-@pytest.mark.parametrize("target", ["x86-64", "cortex-m4", "rv32imc", "rv64gcv"])
+@pytest.mark.parametrize("target", ["x86-64", "cortex-m4", "rv32imc", "rv64gcv", "wasm32"])
 def test_every_float16_converts_and_every_tie_rounds_to_even(target, tmp_path):
     halves = np.arange(2**16).astype(np.uint16).view(f16)
     finite = halves[:0x7C00].astype(f32)
@@ -124,10 +125,13 @@ def test_every_float16_converts_and_every_tie_rounds_to_even(target, tmp_path):
     assert_each_close(*results, ["widened", "narrowed"], 0)
 
 
-def test_a_function_from_the_c_library_is_refused_by_name():
-    model = network(lambda x: build.apply("sqrt", x), [np.ones(3, f32)])
-    with pytest.raises(Unsupported, match=r"C library.* needs sqrtf$"):
-        library.build(model, find_target("rv32imc"), "model", 1)
+@pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+def test_a_square_root_in_software_is_correctly_rounded(dtype, tmp_path):
+    bits = np.random.default_rng(0).integers(0, 256, (5000, dtype.itemsize), np.uint8)
+    tiny = np.finfo(dtype).smallest_subnormal * np.arange(100, dtype=dtype) ** 3
+    x = np.concatenate([bits.view(dtype).ravel(), tiny, awkward_values(dtype)])
+    both = outputs_and_reference(lambda x: build.apply("sqrt", x), [x], "rv32imc", tmp_path)
+    assert_each_close(*both, ["sqrt"], 0)
 
 
 def collatz(start):

@@ -58,7 +58,8 @@ def test_the_tosa_convolution(target, tmp_path):
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(2246822519)
     pattern = ((mixed >> 24).astype(int) - 128).astype(np.int8)
     exported = nnkiln.export(shared("models/tosa/conv1x1_tosa.mlir"), tmp_path, target=target)
-    calls, like = [[np.full_like(pattern, -128)], [pattern]], [np.empty((112 * 112, 16), np.int8)]
+    pattern = pattern.reshape(1, 112, 112, 8)
+    calls, like = [[np.full_like(pattern, -128)], [pattern]], [np.empty((1, 112, 112, 16), np.int8)]
     (_, (flat,)), (_, (varied,)) = BOARDS[target].run(exported, calls, like)
     assert (flat == facts["expected_pixel_for_input_minus_128"]).all()
     digest = hashlib.sha256(varied).hexdigest()

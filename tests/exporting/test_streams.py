@@ -108,7 +108,7 @@ def test_on_a_board_too(target, tmp_path):
 
 
 @pytest.mark.parametrize("rounding", ["single", "double"])
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55", "rv32-zve32x"])
 def test_the_short_rescale_is_exact_on_ties_and_dead_channels(target, rounding, tmp_path):
     random = np.random.default_rng(0)
     multiplier = np.array([2**30, 2**30, 2**31 - 1, 0, *random.integers(2**30, 2**31, 12)])

@@ -31,7 +31,7 @@ SOURCE, X = selftest.example(is_float=False)
 def test_nothing_else_asks_which_system_this_is():
     asking = re.compile(
         r"sys\.platform|os\.name\b|platform\.system|os\.(uname|fork|pread|sysconf|sched_|eventfd)"
-        r"|import (resource|fcntl|msvcrt)|pthread_|/proc/"
+        r"|import (resource|fcntl|msvcrt)\b|pthread_|/proc/"
     )
     package = ROOT / "src" / "nnkiln"
     files = [

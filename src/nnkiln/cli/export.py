@@ -1,4 +1,4 @@
-"""`nnkiln export`: a model as a C header and a static library."""
+"""`nnkiln export`: a model as a C library or a WebAssembly module."""
 
 from __future__ import annotations
 
@@ -21,11 +21,21 @@ from nnkiln.tools.data.saving import replacing
 _TARGETS = ", ".join(["host", *targets.TARGETS, *targets.DEVICES])
 
 
-@click.command(short_help="Write a model as a C library.", epilog=f"Named targets: {_TARGETS}.")
+@click.command(
+    short_help="Write a model as a C library, or as WebAssembly.",
+    epilog=f"Named targets: {_TARGETS}. Add -windows or -macos for those systems.",
+)
 @click.argument("source", metavar="MODEL")
 @click.option("-o", "--output", "folder", metavar="FOLDER", required=True, help="Where to write.")
 @click.option("--name", default="model", show_default=True, help="The prefix of every C name.")
 @click.option("--target", default="host", show_default=True, help="A named CPU, or an LLVM triple.")
+@click.option(
+    "--format",
+    type=click.Choice(["static", "shared"]),
+    default="static",
+    show_default=True,
+    help="shared adds NAME.py, which loads the library and needs only NumPy.",
+)
 @click.option("--cpu", help="LLVM's name of the CPU, such as cortex-m0plus.")
 @click.option("--features", help="LLVM's features, such as +m,+c.")
 @click.option("--abi", help="LLVM's name of the ABI, such as ilp32f.")
@@ -40,12 +50,14 @@ _TARGETS = ", ".join(["host", *targets.TARGETS, *targets.DEVICES])
 @json_option
 @model_flags
 def export(source: str, folder: str, as_json: bool, options: dict[str, Any], **rest: Any) -> None:
-    """Write a model as NAME.h and libNAME.a, which need no heap or operating system."""
-    names = [
-        f"{rest['name']}.h",
-        f"lib{rest['name']}.a",
-        *(["main.c"] if rest["self_test"] else []),
-    ]
+    """Write a model as NAME.h and a library, which needs no heap or operating system."""
+    from nnkiln.exporting import cpus, files
+
+    shared = rest["format"] == "shared"
+    target = cpus.find_target(
+        *(rest[k] for k in ("target", "cpu", "features", "abi")), shared=shared
+    )
+    names = files.file_names(rest["name"], target.isa, linked=shared, self_test=rest["self_test"])
     paths = [Path(folder, name) for name in names]
     check_destinations("-o", paths, (), source, makes_folder=True)
     with tempfile.TemporaryDirectory() as staging:
@@ -59,7 +71,10 @@ def export(source: str, folder: str, as_json: bool, options: dict[str, Any], **r
     say(f"Wrote {', '.join(report['files'])} for {report['target']}:")
     for key, value in report.items():
         if key.endswith("_bytes"):
-            say(f"  {key.replace('_', ' '):<16}{'unknown' if value is None else f'{value:,}':>15}")
+            absent = "no bound" if key == "workspace_bytes" else "unknown"
+            say(f"  {key.replace('_', ' '):<16}{absent if value is None else f'{value:,}':>15}")
+    if exported.peak_layer:
+        say(f"  peak of the workspace: {exported.peak_layer}")
     say(f"  imports: {', '.join(report['imports']) or 'none'}")
 
 

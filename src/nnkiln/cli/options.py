@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import click
+
+from nnkiln.dims import MAX_DIM, Dim
 
 Command: TypeAlias = Callable[..., None]
 
@@ -48,9 +51,15 @@ def _assignments(flag: str, texts: Sequence[str], parse: Callable[[str], object]
     return parsed
 
 
-def _sizes(text: str) -> list[int | None]:
-    entries = [entry.strip() for entry in text.strip("[]()").replace("x", ",").split(",")]
-    return [None if entry in ("?", "-1") else int(entry) for entry in entries if entry]
+def _size(entry: str) -> int | Dim | None:
+    if named := re.fullmatch(r"([A-Za-z_]\w*)(?::(\d+))?", entry):
+        return Dim(named[1], max=int(named[2] or MAX_DIM))
+    return None if entry in ("?", "-1") else int(entry)
+
+
+def _sizes(text: str) -> list[int | Dim | None]:
+    entries = re.split(r",|(?<=[\d?])\s*x\s*(?=[-\d?])", text.strip("[]()"))
+    return [_size(entry.strip()) for entry in entries if entry.strip()]
 
 
 def _load_options(
@@ -83,7 +92,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--shape": {
         "multiple": True,
         "metavar": "NAME=1,3,?",
-        "help": "Pin an input's dimensions; ? keeps one as declared.",
+        "help": "Pin an input's dimensions. ? keeps one as declared; n:512 names and bounds one.",
     },
     "--constant": {
         "multiple": True,

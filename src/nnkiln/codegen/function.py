@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.codegen.body import Body
 from nnkiln.codegen.emitter import Emitter, Register
 from nnkiln.codegen.llvm import LlvmEmitter, on_cpu
+from nnkiln.codegen.scalars import multiply_high
 from nnkiln.codegen.values import Index, Number, Pointer, Value, join, split
 from nnkiln.ir.types import Array, DType, i8, i16, i32, i64, u8
 from nnkiln.targets.instructions import Dot, InstructionSet
@@ -133,6 +134,8 @@ class Function(Body):
         """The high half of 2 · x · factor, rounded half up. 2 · x must fit an int32."""
         if self.isa.fixed_point is not None and x.lanes == self.lanes(i32):
             return self._intrinsic(self.isa.fixed_point[0], x.lanes, x, factor)
+        if x.lanes > 1:  # a vector may have no 64-bit lanes
+            return multiply_high(x + x, factor) - ((x + x) * factor >> 31)
         return ((x + x).cast(i64) * factor.cast(i64) + 2**31 >> 32).cast(i32)
 
     def shift_rounding(self, x: Value, count: Value) -> Value:

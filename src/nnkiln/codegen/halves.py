@@ -1,6 +1,6 @@
-"""The routines that LLVM calls to convert float16 where x86 has no instruction for it.
+"""The routines that LLVM calls to convert float16 where a CPU has no instruction for it.
 
-Only some systems' libraries have them, so code that runs in this process brings its own.
+Only some systems' libraries have them, so our code brings its own.
 """
 
 from __future__ import annotations

@@ -70,6 +70,10 @@ def _number(value: Any, dtype: DType) -> str:
     return "0x" + struct.pack(">d", rounded).hex()
 
 
+def bytes_literal(content: bytes) -> str:
+    return 'c"' + ("\\" + content.hex("\\") if content else "") + '"'
+
+
 def _type_of(x: Register) -> str:
     return _type(x.dtype, x.lanes)
 
@@ -221,9 +225,8 @@ class LlvmEmitter(Emitter):
     def table(self, content: bytes) -> str:
         """They are named by their content, so that equal kernels match."""
         name = "table." + hashlib.sha256(content).hexdigest()[:16]
-        escaped = "\\" + content.hex("\\") if content else ""
         self.declarations[name] = (
-            f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 64'
+            f"@{name} = private constant [{len(content)} x i8] {bytes_literal(content)}, align 64"
         )
         return f"@{name}"
 
@@ -241,7 +244,9 @@ class LlvmEmitter(Emitter):
         return name
 
     def offset(self, address: str, distance: Register) -> str:
-        return self._pure(f"getelementptr i8, ptr {address}, {_typed(distance)}")
+        # WebAssembly's loads take a constant offset only if the sum is known not to wrap.
+        flag = "nuw " if self.isa.system == "wasm" and distance.name.isdecimal() else ""
+        return self._pure(f"getelementptr {flag}i8, ptr {address}, {_typed(distance)}")
 
     def to_address(self, word: Register) -> str:
         return self._pure(f"inttoptr {_typed(word)} to ptr")

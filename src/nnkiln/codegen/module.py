@@ -14,13 +14,14 @@ import llvmlite.binding as binding
 
 from nnkiln.codegen import halves
 from nnkiln.codegen.function import Function
-from nnkiln.codegen.llvm import on_cpu
+from nnkiln.codegen.llvm import bytes_literal, on_cpu
 from nnkiln.system import host
 from nnkiln.system.quotas import usable_cpus
 from nnkiln.targets.instructions import InstructionSet
 
 # A piece of this much text takes about a fifth of a second, and some 20 MB while it does.
 PIECE_BYTES, MAX_PIECES, MAX_COMPILERS = 300_000, 32, 8
+MARK = bytes.fromhex("9e3779b97f4a7c15f39cc0605cedc834")
 
 # llvmlite has a lock of its own, which a child forked in mid-call could never take. Holding this
 # one around every use, and around fork, keeps that from happening.
@@ -53,28 +54,40 @@ class Module:
             self._by_body[body] = self.define(f"{stem}_{len(self._by_body)}", function)
         return self._by_body[body]
 
-    def reserve(self, name: str, size: int, section: str, alignment: int) -> None:
-        """Read-only bytes in a section of their own, to be filled in once the object exists."""
+    def reserve(self, name: str, size: int, alignment: int, section: str | None) -> None:
+        """Read-only bytes, to be filled in once the object exists. They begin with `MARK`."""
+        head, tail = f"[{len(MARK)} x i8]", f"[{max(size - len(MARK), 0)} x i8]"
         self._declarations[name] = (
-            f"@{name} = internal externally_initialized constant [{size} x i8] zeroinitializer, "
-            f'section "{section}", align {alignment}'
+            f"@{name} = internal externally_initialized constant <{{{head}, {tail}}}> "
+            f"<{{{head} {bytes_literal(MARK)}, {tail} zeroinitializer}}>, align {alignment}"
+            + (f', section "{section}"' if section else "")
         )
 
-    def text(self, public: Collection[str] | None = None, attributes: str = "") -> str:
-        """With `public`, a linker sees only those functions. `attributes` go on every function."""
+    def define_in_machine_code(self, name: str, code: bytes, linkage: str) -> None:
+        """llvmlite can assemble only for the machine that it runs on."""
+        self._declarations[name] = (
+            f"define {linkage} void @{name}() naked nounwind "
+            f"prologue [{len(code)} x i8] {bytes_literal(code)} {{ unreachable }}"
+        )
+
+    def text(self, public: Mapping[str, str] | None = None, attributes: str = "") -> str:
+        """With `public`, a linker sees only those functions, which have those linkages.
+
+        `attributes` go on every function.
+        """
         return self._text(self._definitions, self._declarations, public, attributes)
 
     def _text(
         self,
         names: Collection[str],
         declarations: Mapping[str, str],
-        public: Collection[str] | None = None,
+        public: Mapping[str, str] | None = None,
         attributes: str = "",
     ) -> str:
         lines = [f'target triple = "{self.isa.triple}"']
         lines += (text for name, text in declarations.items() if name not in self._definitions)
         for name, (signature, body) in self._definitions.items():
-            linkage = "hidden" if public is None else "dso_local" if name in public else "internal"
+            linkage = "hidden" if public is None else public.get(name, "internal")
             if name in names:
                 lines.append(f"define {linkage} {signature} nounwind {attributes} {body}")
             else:

@@ -55,7 +55,11 @@ def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
 
 @dataclass(frozen=True)
 class Plan:
+    """The last steps, from `commit` on, replace the state."""
+
     steps: list[Step]
+    commit: int
+    inputs: list[View]
     outputs: list[View]
     state: bytes
     workspace_bytes: Size
@@ -117,10 +121,13 @@ def plan_graph(graph: Graph, network: Network, assembly: Assembly) -> Plan:
         scheduler.copy(source, destination)
     if state:
         scheduler.steps.append(StopIfFailed())
+    steps, before = scheduler.steps, len(scheduler.steps)
     for source, destination in zip(next_state, state, strict=True):
         scheduler.copy(source, destination)
-    workspace_bytes, blocks = plan_memory(scheduler.steps, (view.buffer for view in outputs))
-    return Plan(scheduler.steps, outputs, initial_state, workspace_bytes, blocks, extensions)
+    copies = len(steps) - before
+    workspace, blocks = plan_memory(steps, (view.buffer for view in outputs))
+    commit = len(steps) - copies
+    return Plan(steps, commit, inputs, outputs, initial_state, workspace, blocks, extensions)
 
 
 def _lay_out_state(arrays: Sequence[Array]) -> tuple[list[View], bytes]:

@@ -16,6 +16,7 @@ from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.exporting.backend import NAMED, Backend
 from nnkiln.ir.types import f32, i8, i32
 from nnkiln.program.elf import Elf, is_little_endian_elf
+from nnkiln.system import host
 from nnkiln.targets import Target
 from nnkiln.targets.cores import CORES, Core
 from nnkiln.targets.instructions import SCALAR, InstructionSet
@@ -23,28 +24,68 @@ from nnkiln.targets.policy import COMPACT
 
 _TRIPLE = re.compile(r"[\w.]+(-[\w.]+){2,3}", re.ASCII)
 _OPTION = re.compile(r"[\w.,+-]*", re.ASCII)
+# The triples of the systems that have object formats of their own.
+_SYSTEMS = {"windows": "{}-pc-windows-msvc", "macos": "{}-apple-macosx11.0.0"}
+# What every computer of an architecture has, if it runs such a system or a shared library.
+_BASELINES = {
+    "x86_64": "x86-64", "aarch64": "aarch64", "arm64": "aarch64", "wasm32": "wasm32",
+    "arm": "armv7", "armv7": "armv7", "armv7a": "armv7", "armv7l": "armv7",
+}  # fmt: skip
 
 
 def find_target(
-    name: str, cpu: str | None = None, features: str | None = None, abi: str | None = None
+    name: str,
+    cpu: str | None = None,
+    features: str | None = None,
+    abi: str | None = None,
+    *,
+    shared: bool = False,
 ) -> Target:
-    asked = {"cpu": cpu, "features": features, "abi": abi}
-    for option, text in asked.items():
+    """`name` is a named target, perhaps followed by a system; or a triple."""
+    for option, text in {"cpu": cpu, "features": features, "abi": abi}.items():
         if text is not None and not (isinstance(text, str) and _OPTION.fullmatch(text)):
             raise InvalidInput(f"{option} takes letters, digits and _.,+- only, not {text!r}")
-    if name == "host":
-        best = targets.find_runnable(name)
-        base = best._replace(isa=NAMED[best.name].isa)  # the same CPU, under Linux
-    elif isinstance(name, str) and name in NAMED:
-        base = NAMED[name]
-    elif isinstance(name, str) and _TRIPLE.fullmatch(name):
-        base = Target(replace(SCALAR, name=name, triple=_with_vendor(name)))
+    stem, _, system = str(name).rpartition("-")
+    if stem not in ("host", *NAMED) or system not in ("linux", *_SYSTEMS):
+        stem, system = str(name), host.SYSTEM if name == "host" else "linux"
+    if stem == "host":
+        best = targets.find_runnable(stem)
+        base = best._replace(isa=NAMED[best.name].isa)
+    elif stem in NAMED:
+        base = NAMED[stem]
+    elif _TRIPLE.fullmatch(stem):
+        base = Target(replace(SCALAR, name=stem, triple=_with_vendor(stem)))
+        system = base.isa.system
+        is_soft = base.isa.family == "arm" and not stem.endswith("hf")
+        is_usual = system != "linux" or (shared and "-linux" in stem and not is_soft)
+        if is_usual and base.isa.architecture in _BASELINES:
+            base = NAMED[_BASELINES[base.isa.architecture]]
+            if cpu in NAMED and NAMED[cpu].isa.family == base.isa.family:
+                base, cpu = NAMED[cpu], None
     else:
         raise InvalidInput(
             f"unknown target {name!r}; choose from host, {', '.join(NAMED)}, "
-            "or give an LLVM triple such as thumbv6m-none-eabi"
+            "add -windows or -macos to one, or give an LLVM triple such as thumbv6m-none-eabi"
         )
-    if base.name in NAMED and not any(asked.values()):
+    if base.isa.system == "wasm" and (cpu or features or abi):
+        raise Unsupported("wasm32 takes no cpu, features or abi")
+    target = _amended(base, cpu, features, abi)
+    # Its loader must know all that the code needs of a CPU.
+    if shared and base.name != "wasm32" and (target is not base or base.isa.is_bare_metal):
+        served = ", ".join(n for n, named in NAMED.items() if not named.isa.is_bare_metal)
+        raise Unsupported(f"a shared library cannot be for {target.name}; choose from {served}")
+    if system not in _SYSTEMS:
+        return target
+    if target.isa.family not in ("x86_64", "aarch64"):
+        raise Unsupported(f"{system} does not run on {target.name}")
+    # The two conventions differ only in the support routines that they call, and Zig has MinGW's.
+    is_mingw = system == "windows" and (shared or "-gnu" in stem or "-mingw" in stem)
+    triple = ("{}-pc-windows-gnu" if is_mingw else _SYSTEMS[system]).format(target.isa.family)
+    return target._replace(isa=replace(target.isa, name=f"{target.name}-{system}", triple=triple))
+
+
+def _amended(base: Target, cpu: str | None, features: str | None, abi: str | None) -> Target:
+    if base.name in NAMED and not (cpu or features or abi):
         return base
     wanted = replace(
         base.isa,
@@ -68,7 +109,7 @@ def _describe(wanted: InstructionSet) -> Target:
     empty.define("probe", Function(wanted, []))
     sample = Backend(wanted).object_code(empty.text())
     if not is_little_endian_elf(sample):
-        raise Unsupported(f"export writes little-endian ELF, which {wanted.triple} does not use")
+        raise Unsupported(f"{wanted.triple} is not for Windows, macOS or little-endian ELF")
     word_bytes = Elf(sample).word_bytes
 
     def adopted(model: Target) -> Target:

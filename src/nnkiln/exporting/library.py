@@ -1,111 +1,122 @@
-"""Compiles a static network into one object file that needs nothing around it."""
+"""Compiles a network into one object file that needs nothing around it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnkiln.compiler.pipeline import plan_network
+from nnkiln.codegen.module import MARK
+from nnkiln.compiler.emit.assembly import Assembly
+from nnkiln.compiler.pipeline import Plan, plan_network
+from nnkiln.compiler.plan.memory import fullest
+from nnkiln.compiler.plan.steps import launches_in
 from nnkiln.errors import Unsupported
-from nnkiln.exporting import entries, stack, static
+from nnkiln.exporting import entries, objects, routines, stack, steps
 from nnkiln.exporting.backend import Backend
-from nnkiln.exporting.interface import Interface, header, tensor_bytes
+from nnkiln.exporting.interface import Interface
+from nnkiln.exporting.needs import needs_of, require_fits
+from nnkiln.exporting.sized import SizedEntries
 from nnkiln.ir.network import Network
-from nnkiln.program.abi import ALIGNMENT
 from nnkiln.program.elf import Elf
+from nnkiln.system import processor
 from nnkiln.targets import Target
+from nnkiln.targets.instructions import InstructionSet
 
-# Without a cache line to fit, the widest vector is alignment enough.
-COMPACT_ALIGNMENT = 16
 _MEMORY_FUNCTIONS = ("memcpy", "memmove", "memset")
+# Microsoft's compilers mark code that uses floats by naming this.
+_FLOAT_MARK = "_fltused"
 
 
 @dataclass(frozen=True)
 class Library:
-    target: str
+    """One that `is_linked` will be a shared library or a module, with a loader beside it."""
+
+    isa: InstructionSet
     interface: Interface
-    header: str
+    is_linked: bool
     object: bytes
     code_bytes: int
     weight_bytes: int
     stack_bytes: int | None
     imports: tuple[str, ...]
+    peak_layer: str | None
 
 
-def build(network: Network, target: Target, name: str, max_iterations: int) -> Library:
-    backend = Backend(target.isa)
-    for port in (*network.inputs, *network.outputs):
-        static.require_fits(f"tensor {port.name!r}", tensor_bytes(port))
+def build(
+    network: Network, target: Target, name: str, max_iterations: int, *, linked: bool = False
+) -> Library:
+    isa, backend = target.isa, Backend(target.isa)
     assembly, plan = plan_network(network, target, threaded=False)
-    interface = Interface(
-        name=name,
-        inputs=network.inputs,
-        outputs=network.outputs,
-        workspace_bytes=static.workspace_bytes(plan),
-        state_bytes=len(plan.state),
-        alignment=COMPACT_ALIGNMENT if target.policy.stays_narrow else ALIGNMENT,
-    )
-    static.require_fits("the workspace", interface.workspace_bytes)
-    module = assembly.module
-    entries.write_run(assembly, plan.steps, interface, max_iterations)
-    entries.write_reset(module, interface, plan.state)
-    entries.write_query(module, interface)
-    weights = assembly.weights()
-    static.require_fits("the weights", weights.nbytes)
-    section = f".rodata.{name}_weights"
-    module.reserve(entries.WEIGHTS, weights.nbytes, section, interface.alignment)
+    needs, ports = needs_of(plan, assembly), (network.inputs, network.outputs)
+    is_sized = linked or not needs.is_fixed
+    interface = Interface(name, *ports, needs, len(plan.state), assembly.alignment, is_sized)
+    for port, size in zip(interface.ports, needs.tensors, strict=True):
+        require_fits(f"tensor {port.name!r}", size)
+    require_fits("the workspace", needs.planned)
+    _write_functions(assembly, plan, interface, max_iterations)
+    module, weights = assembly.module, assembly.weights()
+    require_fits("the weights", weights.nbytes)
+    is_elf = isa.system == "linux"
+    section = f".rodata.{name}_weights" if is_elf else None
+    module.reserve(steps.WEIGHTS, weights.nbytes, interface.alignment, section)
+    linkage = "dllexport" if linked and isa.system == "windows" else "dso_local"
+    if linked and isa.is_x86:  # for the loader, which must know the CPU before it runs the rest
+        module.define_in_machine_code(f"{name}_cpuid", processor.CPUID, linkage)
+        module.define_in_machine_code(f"{name}_xgetbv", processor.XGETBV, linkage)
 
-    attributes = stack.attributes(target.isa)
-    elf = Elf(backend.object_code(module.text(interface.symbols, attributes)))
-    if entries.supply(module, elf.imports()):
-        elf = Elf(backend.object_code(module.text(interface.symbols, attributes)))
-    imports = elf.imports()
-    # A compiler's support routines have the names that C reserves for it.
-    if needed := [n for n in imports if not n.startswith("__") and n not in _MEMORY_FUNCTIONS]:
+    public, attributes = dict.fromkeys(interface.symbols, linkage), stack.attributes(isa)
+    code, imports = backend.object_code(module.text(public, attributes)), tuple[str, ...]()
+    if not linked:  # or else the linker brings the compiler's routines
+        if routines.supply(module, objects.imports_of(code, isa.system)):
+            code = backend.object_code(module.text(public, attributes))
+        imports = objects.imports_of(code, isa.system)
+        _require_no_c_library(imports, target)
+    content, start = bytearray(code), code.index(MARK)
+    content[start : start + weights.nbytes] = weights.data
+    size, stack_bytes = len(content), None
+    if is_elf:
+        elf = Elf(content)
+        if not linked:  # the system would take a shared library so marked for a soft-float one
+            objects.accept_any_float_abi(elf)
+        content, size = elf.content, sum(s.size for s in elf.loaded_sections().values())
+        # Unwinding tables show the frames' sizes, and would only take up room in the library.
+        listing = backend.assembly(module.text(public, f"{attributes} uwtable"))
+        stack_bytes = stack.deepest(listing, isa, interface.symbols)
+    return Library(
+        isa=isa,
+        interface=interface,
+        is_linked=linked,
+        object=bytes(content),
+        code_bytes=size - weights.nbytes,
+        weight_bytes=weights.nbytes,
+        stack_bytes=stack_bytes,
+        imports=imports,
+        peak_layer=_peak_layer(assembly, plan),
+    )
+
+
+def _write_functions(assembly: Assembly, plan: Plan, interface: Interface, iterations: int) -> None:
+    body = steps.write_steps(assembly, plan.steps[: plan.commit if interface.needs.late else None])
+    if interface.is_sized:
+        SizedEntries(assembly, plan, interface).write(body, iterations)
+    if interface.needs.is_fixed:
+        entries.write_run(assembly, body, interface, iterations)
+    entries.write_reset(assembly.module, interface, plan.state)
+    entries.write_query(assembly.module, interface)
+
+
+def _require_no_c_library(imports: tuple[str, ...], target: Target) -> None:
+    """A compiler's support routines have the names that C reserves for it."""
+    allowed = (*_MEMORY_FUNCTIONS, _FLOAT_MARK)
+    if needed := [name for name in imports if not name.startswith("__") and name not in allowed]:
         raise Unsupported(
             f"exported code may not call the C library, but on {target.name} this model needs "
             + ", ".join(needed)
         )
-    fill(elf, section, weights.data)
-    accept_any_float_abi(elf)
-    # Unwinding tables show the frames' sizes, and would only take up room in the library.
-    listing = backend.assembly(module.text(interface.symbols, f"{attributes} uwtable"))
-    stack_bytes = stack.deepest(listing, target.isa, f"{name}_run")
-    return Library(
-        target=target.name,
-        interface=interface,
-        header=header(interface, target, stack_bytes),
-        object=bytes(elf.content),
-        code_bytes=sum(s.size for s in elf.loaded_sections().values()) - elf.section(section).size,
-        weight_bytes=weights.nbytes,
-        stack_bytes=stack_bytes,
-        imports=imports,
-    )
 
 
-_ARM = 40
-# From "Addenda to, and Errata in, the ABI for the Arm Architecture".
-_TAG_VFP_ARGS, _VFP_ARGS_COMPATIBLE = 28, 3
-_TEXT_TAGS = (4, 5, 67)
-
-
-def fill(elf: Elf, name: str, data: memoryview) -> None:
-    section = elf.section(name)
-    assert data.nbytes <= section.size
-    elf.content[section.offset : section.offset + data.nbytes] = data
-
-
-def accept_any_float_abi(elf: Elf) -> None:
-    """Lets an Arm linker join the object to soft-float and to hard-float programs alike.
-
-    No float crosses the library's interface, and `__aeabi` routines have one convention.
-    """
-    if elf.machine != _ARM or any(not name.startswith("__aeabi") for name in elf.imports()):
-        return
-    section, content = elf.section(".ARM.attributes"), elf.content
-    # The tags follow the vendor's name, then the scope's own tag and length.
-    place = content.index(b"aeabi\0", section.offset) + 6 + 5
-    while place < section.offset + section.size:
-        tag = content[place]
-        if tag == _TAG_VFP_ARGS:
-            content[place + 1] = _VFP_ARGS_COMPATIBLE
-        place = content.index(0, place) + 1 if tag in _TEXT_TAGS else place + 2
+def _peak_layer(assembly: Assembly, plan: Plan) -> str | None:
+    """Layers that run together, as a stream's or a region's do, are named by their ends."""
+    step = fullest(plan.steps)
+    kernels = (assembly.kernels[launch.number] for launch in launches_in([step] if step else []))
+    layers = list(dict.fromkeys(origin for kernel in kernels for origin in kernel.origins))
+    return " to ".join(dict.fromkeys(layers[:1] + layers[-1:])) or None

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import InvalidInput
-from nnkiln.exporting.interface import Interface
+from nnkiln.exporting.interface import OPEN, Interface
 from nnkiln.ir.types import Array
+from nnkiln.program.abi import CAPACITY
 from nnkiln.program.signature import Port
-from nnkiln.runtime.core.arguments import check_names, clean_array
+from nnkiln.runtime.core.arguments import bind_dims, check_names, clean_array, dims_of
 from nnkiln.runtime.core.texts import to_ids
 from nnkiln.runtime.model import Model
 
 # Of an output's largest magnitude, by the bytes of its type. Targets sum in different orders, and
 # not all of them fuse a multiplication with an addition. Doubles are often widened floats.
 TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-4}
+
+# For open dimensions, in turn, until the model takes one.
+LENGTHS = (3, 1, 32, 224, 512, 4096)
 
 _PROGRAM = """\
 /* Written by nnkiln. Runs {name} on a recorded input. main returns 0 if the answer is the recorded
@@ -35,7 +39,7 @@ _PROGRAM = """\
 #define BYTES(count) union {{ uint8_t bytes[(count) + 1]; uint64_t whole; double real; }}
 
 {data}
-static uint8_t workspace[{NAME}_WORKSPACE_BYTES + {NAME}_WORKSPACE_ALIGN];
+static uint8_t workspace[{workspace} + {NAME}_WORKSPACE_ALIGN];
 static uint8_t state[{NAME}_STATE_BYTES + {NAME}_WORKSPACE_ALIGN];
 
 static void *aligned(uint8_t *room) {{
@@ -58,7 +62,7 @@ int main(void) {{
     if ({name}_query()->abi_version != {NAME}_ABI_VERSION)
         return report(3, "the header is not this library's");
     {name}_reset(aligned(state));
-    if ({name}_run(inputs, outputs, aligned(state), aligned(workspace)) != {NAME}_OK)
+    if ({name}_{call}inputs, outputs, aligned(state), aligned(workspace)) != {NAME}_OK)
         return report(2, "the run failed");
 {checks}
     return report(0, "ok");
@@ -96,12 +100,13 @@ static int close_floats(const uint8_t *a, const uint8_t *b, size_t bytes, size_t
 """
 
 
-def seeded_inputs(ports: Sequence[Port]) -> dict[str, Array]:
+def seeded_inputs(ports: Sequence[Port], length: int) -> dict[str, Array]:
     """Narrow integers cover their range. Wide ones are usually indices or masks, so are 0 or 1."""
     random = np.random.default_rng(0)
+    sizes = {dim.name: min(max(length, dim.min), dim.max) for dim in dims_of(ports)}
 
     def drawn(port: Port) -> Any:
-        shape = [dims.estimate(size) for size in port.shape or ()]
+        shape = [dims.evaluate(size, sizes) for size in port.shape or ()]
         if port.dtype.kind == "f":
             return random.uniform(-1, 1, shape)
         if port.dtype.kind == "b" or port.dtype.itemsize > 2:
@@ -129,15 +134,49 @@ def _check(index: int, expected: Array) -> str:
     return f'    if (!{call})\n        return report(1, "output {index} differs");'
 
 
-def program(interface: Interface, model: Model, given: Mapping[str, Any]) -> str:
-    names = [port.name for port in interface.inputs]
-    if not isinstance(given, Mapping):
+def _example(
+    interface: Interface, model: Model, given: bool | Mapping[str, Any]
+) -> tuple[Mapping[str, Any], Mapping[str, Array]]:
+    """Inputs, and their outputs."""
+    trials: Iterable[Mapping[str, Any]]
+    if given is True:
+        lengths = LENGTHS if interface.needs.dims else [1]
+        trials = (seeded_inputs(interface.inputs, length) for length in lengths)
+    elif isinstance(given, Mapping):
+        check_names(given, [port.name for port in interface.inputs], "input")
+        trials = [given]
+    else:
         raise InvalidInput(f"self_test must be True, False or a dict of inputs, not {given!r}")
-    check_names(given, names, "input")
-    try:
-        results = zip(model.run(given).values(), interface.outputs, strict=True)
-    except InvalidInput as error:
-        raise InvalidInput(f"the model refuses the self-test's input: {error}") from None
+    for inputs in trials:
+        try:
+            return inputs, model.run(inputs)
+        except InvalidInput as error:
+            refusal = str(error)
+    raise InvalidInput(f"the model refuses the self-test's input: {refusal}")
+
+
+def _sizes(interface: Interface, arrays: Sequence[Array]) -> tuple[int, str]:
+    """The workspace's bytes, and the definition of `sizes`."""
+    needs = interface.needs
+    bound = bind_dims(interface.inputs, [x.shape for x in arrays[: len(interface.inputs)]])
+    workspace = dims.evaluate(needs.workspace, bound | {CAPACITY: 0})
+    if needs.blocks:  # the first guess knows nothing of this example
+        workspace += 8 * sum(array.nbytes for array in arrays)
+    lists = [bound[dim.name] for dim in needs.dims], [array.nbytes for array in arrays]
+    given, sizes = (", ".join(map(str, numbers or [0])) for numbers in lists)
+    fields = f"{{{given}}}, 0, {workspace}, {{{sizes}}}, {{{{0}}}}"
+    return workspace, f"static {interface.name}_sizes sizes = {{{fields}}};"
+
+
+def _check_shape(interface: Interface, tensor: int, expected: Array) -> str:
+    shape = [OPEN] * (len(interface.ports[tensor].shape or ()) - expected.ndim) + [*expected.shape]
+    tests = " || ".join(f"sizes.shapes[{tensor}][{a}] != {n}u" for a, n in enumerate(shape)) or "0"
+    return f'    if ({tests})\n        return report(1, "a shape differs");'
+
+
+def program(interface: Interface, model: Model, wanted: bool | Mapping[str, Any]) -> str:
+    given, outputs = _example(interface, model, wanted)
+    results = zip(outputs.values(), interface.outputs, strict=True)
     expected = [x if port.texts is None else to_ids(x, port) for x, port in results]
     inputs = [clean_array(given[port.name], port) for port in interface.inputs]
     data = [_recorded(f"input_{index}", array) for index, array in enumerate(inputs)]
@@ -146,13 +185,18 @@ def program(interface: Interface, model: Model, given: Mapping[str, Any]) -> str
             _recorded(f"expected_{index}", array),
             f"static BYTES({array.nbytes}) output_{index};",
         ]
+    workspace, sizes = _sizes(interface, arrays := [*inputs, *expected])
+    is_fixed = interface.needs.is_fixed
+    checks = [_check_shape(interface, tensor, arrays[tensor]) for tensor in interface.needs.late]
     helpers = {_CLOSE_FLOATS if array.dtype.kind == "f" else _SAME_BYTES for array in expected}
     return _PROGRAM.format(
         name=interface.name,
         NAME=interface.name.upper(),
-        data="\n".join(data),
+        data="\n".join(data if is_fixed else [*data, sizes]),
+        workspace=f"{interface.name.upper()}_WORKSPACE_BYTES" if is_fixed else workspace,
+        call="run(" if is_fixed else "run_sized(&sizes, ",
         comparisons="\n".join(sorted(helpers)),
         inputs=", ".join(f"input_{index}.bytes" for index in range(len(inputs))) or "NULL",
         outputs=", ".join(f"output_{index}.bytes" for index in range(len(expected))) or "NULL",
-        checks="\n".join(_check(index, array) for index, array in enumerate(expected)),
+        checks="\n".join([*checks, *(_check(index, y) for index, y in enumerate(expected))]),
     )

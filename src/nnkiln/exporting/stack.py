@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nnkiln.targets.instructions import InstructionSet
 
@@ -50,8 +50,8 @@ _FRAMES: dict[str, Callable[[str], int]] = {
 }
 
 
-def deepest(listing: str, isa: InstructionSet, entry: str) -> int | None:
-    """The most bytes that a call of `entry` takes, leaving out what it imports."""
+def deepest(listing: str, isa: InstructionSet, entries: Iterable[str]) -> int | None:
+    """The most bytes that a call of one of the `entries` takes, leaving out what it imports."""
     frame = _FRAMES.get(isa.family)
     if frame is None or "\taddvl\t" in listing:  # SVE frames grow with the chip's vectors
         return None
@@ -62,4 +62,4 @@ def deepest(listing: str, isa: InstructionSet, entry: str) -> int | None:
         callees = (bodies.keys() & re.findall(r"\w+", bodies[name])) - {name}
         return frame(bodies[name]) + max(map(depth, callees), default=0)
 
-    return depth(entry) + RED_ZONE * isa.is_x86
+    return max(map(depth, entries)) + RED_ZONE * isa.is_x86

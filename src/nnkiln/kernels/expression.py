@@ -158,12 +158,12 @@ class Expression:
                 return (scalars.multiply_high(x << left, multiplier) + addend) >> right
             case ops.ShortRescale(left, twice, signed):
                 multiplier, right = rest
-                high = (
+                top = (
                     self.k.multiply_doubled(x, multiplier)
                     if twice
                     else scalars.multiply_high(x << left, multiplier)
                 )
-                return self.k.shift_rounding(high + (x >> 31) if signed else high, right.cast(i32))
+                return self.k.shift_rounding(top + (x >> 31) if signed else top, right.cast(i32))
             case ops.Table() as table:
                 is_bytes = x.dtype == u8 and len(table.entries) == table.array.size == 256
                 if is_bytes and self.k.isa.byte_shuffle and x.lanes >= MIN_SHUFFLED_LANES:

@@ -157,7 +157,7 @@ class Windows(Posix):
 
 
 def system(f: Function) -> Posix:
-    return Windows(f) if f.isa.is_for_windows else Posix(f)
+    return Windows(f) if f.isa.system == "windows" else Posix(f)
 
 
 def nanoseconds(f: Function) -> Value:

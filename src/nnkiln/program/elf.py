@@ -39,7 +39,7 @@ class Symbol(NamedTuple):
 
 
 class Elf:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes | bytearray) -> None:
         assert is_little_endian_elf(content)
         self.content = bytearray(content)
         self.word_bytes = 4 * content[4]
@@ -85,5 +85,5 @@ class Elf:
         return tuple(sorted(symbol.name for symbol in self.symbols() if symbol.is_import))
 
 
-def is_little_endian_elf(content: bytes) -> bool:
+def is_little_endian_elf(content: bytes | bytearray) -> bool:
     return content.startswith(b"\x7fELF") and content[5] == 1

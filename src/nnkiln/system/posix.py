@@ -15,6 +15,7 @@ from collections.abc import Callable
 from nnkiln.errors import InternalError, Unsupported
 
 IS_WINDOWS = False
+SYSTEM = "macos" if sys.platform == "darwin" else "linux"
 LLVM_LIBRARY = "libllvmlite.dylib" if sys.platform == "darwin" else "libllvmlite.so"
 
 _c = ctypes.CDLL(None, use_errno=True)

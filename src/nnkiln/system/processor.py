@@ -49,7 +49,7 @@ def _named(word: int, bits: Mapping[str, int]) -> set[str]:
 
 # Takes the address of eax, ebx, ecx and edx, which hold the question and then the answer. It finds
 # that in rcx, which is the first argument on Windows and the fourth elsewhere.
-_CPUID = bytes.fromhex(
+CPUID = bytes.fromhex(
     "53"  # push rbx
     "4989c8"  # mov r8, rcx
     "418b00"  # mov eax, [r8]
@@ -62,12 +62,12 @@ _CPUID = bytes.fromhex(
     "5b"  # pop rbx
     "c3"  # ret
 )
-_XGETBV = bytes.fromhex("31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
+XGETBV = bytes.fromhex("31c9 0f01d0 c3")  # xor ecx, ecx; xgetbv; ret
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED = 0x8000_0000
 # The bit for each feature, by leaf, subleaf and register.
-_X86_FEATURES = {
+X86_FEATURES = {
     (1, 0, _EDX): {"sse2": 26},
     (1, 0, _ECX): {
         "ssse3": 9, "fma": 12, "cx16": 13, "sse4_1": 19, "sse4_2": 20, "movbe": 22, "popcnt": 23,
@@ -83,7 +83,7 @@ _X86_FEATURES = {
 }  # fmt: skip
 _HAS_XGETBV = 1 << 27
 # Features, by how their names begin, and the registers that the system must save for their sake.
-_SAVED_STATE = {("avx", "fma", "f16c"): 0x06, ("avx512",): 0xE6}
+SAVED_STATE = {("avx", "fma", "f16c"): 0x06, ("avx512",): 0xE6}
 
 
 def decode_x86(
@@ -99,10 +99,10 @@ def decode_x86(
         return (0, 0, 0, 0)
 
     features: set[str] = set()
-    for (leaf, subleaf, register), bits in _X86_FEATURES.items():
+    for (leaf, subleaf, register), bits in X86_FEATURES.items():
         features |= _named(ask(leaf, subleaf)[register], bits)
     saved = xgetbv() if ask(1)[_ECX] & _HAS_XGETBV else 0
-    for prefixes, state in _SAVED_STATE.items():
+    for prefixes, state in SAVED_STATE.items():
         if saved & state != state:
             features = {name for name in features if not name.startswith(prefixes)}
     signature = ask(1)[_EAX]
@@ -121,7 +121,7 @@ def _text(*words: int) -> str:
 
 
 def _probe_x86() -> Processor:
-    pages = host.ExecutablePages(_CPUID + _XGETBV)
+    pages = host.ExecutablePages(CPUID + XGETBV)
     routine = ctypes.CFUNCTYPE(ctypes.c_uint32)
 
     def cpuid(leaf: int, subleaf: int) -> tuple[int, ...]:
@@ -129,12 +129,12 @@ def _probe_x86() -> Processor:
         routine(pages.start)(registers, None, None, registers)
         return tuple(registers)
 
-    return decode_x86(cpuid, lambda: routine(pages.start + len(_CPUID))())
+    return decode_x86(cpuid, lambda: routine(pages.start + len(CPUID))())
 
 
 _READ_MIDR = struct.pack("<2I", 0xD5380000, 0xD65F03C0)  # mrs x0, midr_el1; ret
 # The bit for each feature, in AT_HWCAP and AT_HWCAP2. "cpuid" says that MIDR may be read.
-_ARM_FEATURES = {16: {"asimd": 1, "cpuid": 11, "asimddp": 20}, 26: {"i8mm": 13}}
+ARM_FEATURES = {16: {"asimd": 1, "cpuid": 11, "asimddp": 20}, 26: {"i8mm": 13}}
 _IMPLEMENTERS = {
     0x41: "Arm", 0x46: "Fujitsu", 0x48: "HiSilicon", 0x4E: "NVIDIA", 0x51: "Qualcomm",
     0x61: "Apple", 0x6D: "Microsoft", 0xC0: "Ampere",
@@ -143,7 +143,7 @@ _IMPLEMENTERS = {
 
 def decode_aarch64(getauxval: Callable[[int], int], read_midr: Callable[[], int]) -> Processor:
     features = frozenset(
-        name for entry, bits in _ARM_FEATURES.items() for name in _named(getauxval(entry), bits)
+        name for entry, bits in ARM_FEATURES.items() for name in _named(getauxval(entry), bits)
     )
     if "cpuid" not in features:
         return Processor("AArch64", "", 0, 0, features)
@@ -153,13 +153,11 @@ def decode_aarch64(getauxval: Callable[[int], int], read_midr: Callable[[], int]
     return Processor(f"{vendor} part {part:#x}", vendor, family, part, features)
 
 
-_APPLE_FEATURES = {"asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM"}
+APPLE_FEATURES = {"asimddp": "FEAT_DotProd", "i8mm": "FEAT_I8MM"}
 
 
 def decode_apple(named_value: Callable[[str], bytes]) -> Processor:
-    found = (
-        k for k, name in _APPLE_FEATURES.items() if any(named_value(f"hw.optional.arm.{name}"))
-    )
+    found = (k for k, name in APPLE_FEATURES.items() if any(named_value(f"hw.optional.arm.{name}")))
     name = named_value("machdep.cpu.brand_string").partition(b"\0")[0].decode("latin-1")
     return Processor(name or "AArch64", "Apple", 15, 0, frozenset({"asimd", *found}))
 

@@ -18,6 +18,7 @@ from nnkiln.system import windows_access
 from nnkiln.system.windows_api import WORD, c_runtime, function, kernel
 
 IS_WINDOWS = True
+SYSTEM = "windows"
 LLVM_LIBRARY = "llvmlite.dll"
 
 _THIS_PROCESS = 2**64 - 1

@@ -8,7 +8,7 @@ from nnkiln.errors import InvalidInput, Unsupported
 from nnkiln.system import host
 from nnkiln.system.processor import host_processor
 from nnkiln.targets.cores import CORES, Core, core_of
-from nnkiln.targets.instructions import BOARDS, HOSTS, MICROCONTROLLERS, InstructionSet
+from nnkiln.targets.instructions import BOARDS, HOSTS, MICROCONTROLLERS, WEB, InstructionSet
 from nnkiln.targets.policy import COMPACT, FAST, Policy
 
 
@@ -26,6 +26,7 @@ TARGETS = {isa.name: Target(isa) for isa in HOSTS}
 DEVICES = {
     **{isa.name: Target(isa, FAST, CORES.get(isa.cpu, Core())) for isa in BOARDS},
     **{isa.name: Target(isa, COMPACT) for isa in MICROCONTROLLERS},
+    WEB.name: Target(WEB, FAST._replace(has_tasks=False, prefetches=False)),
 }
 
 

@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_SYSTEMS = {
+    "-windows": "windows", "-mingw": "windows", "-macos": "macos", "-darwin": "macos",
+    "wasm": "wasm",
+}  # fmt: skip
+
 
 class Dot(NamedTuple):
     """An exact integer instruction that adds `depth` products into each int32 lane.
@@ -56,7 +61,8 @@ class InstructionSet:
     `byte_shuffle` picks each byte from the sixteen around it in another vector.
     `fixed_point` names a vector's rounding doubled product, and its rounding shift.
     With `aligned_elements`, every element lies at a multiple of its size. With
-    `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN.
+    `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN. With
+    `loads_first`, a later compiler makes all of a block's loads before its arithmetic.
     """
 
     name: str
@@ -82,6 +88,7 @@ class InstructionSet:
     fixed_point: tuple[str, str] | None = None
     aligned_elements: bool = False
     nan_is_less: bool = False
+    loads_first: bool = False
     has_doubles: bool = True
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
@@ -104,13 +111,15 @@ class InstructionSet:
         return self.architecture == "x86_64"
 
     @property
-    def is_bare_metal(self) -> bool:
-        """Whether programs are linked to fixed addresses, with no loader to move them."""
-        return not ({"none", "elf"}.isdisjoint(self.triple.split("-")) or self.is_for_windows)
+    def system(self) -> str:
+        """ "windows", "macos" or "wasm", which have object formats of their own; else "linux"."""
+        found = (system for word, system in _SYSTEMS.items() if word in self.triple)
+        return next(found, "linux")
 
     @property
-    def is_for_windows(self) -> bool:
-        return "windows" in self.triple.split("-")
+    def is_bare_metal(self) -> bool:
+        """Whether programs are linked to fixed addresses, with no loader to move them."""
+        return not ({"none", "elf"}.isdisjoint(self.triple.split("-")) or self.system == "windows")
 
     def for_windows(self) -> InstructionSet:
         """With its calling convention, but still in ELF objects, which our own linker reads."""
@@ -285,6 +294,7 @@ _RV64GCV = replace(
     triple="riscv64-unknown-linux-gnu",
     cpu="generic-rv64",
     features="+m,+a,+f,+d,+c,+v",
+    needs="v",
     abi="lp64d",
     word_bytes=8,
     # Pairs of the shortest registers that the extension allows.
@@ -296,10 +306,40 @@ _RV64GCV = replace(
     has_fma=True,
 )
 
+_ARMV7 = replace(
+    SCALAR,
+    name="armv7",
+    triple="armv7-unknown-linux-gnueabihf",
+    cpu="generic",
+    features="+neon,+vfp4",
+    needs="neon vfpv4",
+    vector_bytes=16,
+    registers=16,
+    scalar_types=_WIDE_TYPES,
+    vector_register_class="w",
+    has_fma=True,
+)
+WEB = InstructionSet(
+    name="wasm32",
+    triple="wasm32-unknown-none",
+    cpu="mvp",
+    features="+simd128,+bulk-memory,+sign-ext,+nontrapping-fptoint",
+    needs="",
+    vector_bytes=16,
+    registers=15,  # those of x86-64, of which engines keep one
+    wide_dot=_pmaddwd("llvm.wasm.dot"),
+    vector_register_class="r",
+    byte_shuffle="llvm.wasm.swizzle",
+    has_fma=False,
+    word_bytes=4,
+    loads_first=True,
+)
+
 # Code for these is only ever exported.
 BOARDS = (
     replace(_AARCH64, name="cortex-a53", cpu="cortex-a53"),
     replace(_AARCH64_DOTPROD, name="cortex-a76", cpu="cortex-a76"),
+    _ARMV7,
     _RV64GCV,
 )
 MICROCONTROLLERS = (_CORTEX_M4, _CORTEX_M55, _RV32IMC, _RV32_ZVE32X)

@@ -53,7 +53,7 @@ class Assembly:
         self.target = target
         self.alignment = COMPACT_ALIGNMENT if target.policy.stays_narrow else ALIGNMENT
         self.threads = dims.size_of(threads) if threaded else 1
-        self.capacity = dims.size_of(Dim(CAPACITY)) if threaded else 0
+        self.capacity = dims.size_of(Dim(CAPACITY)) if host is None else 0
         self.module = Module((host or target).isa)
         self.kernels: list[KernelInfo] = []
         self.slots = {THREADS: FRAME_THREADS, CAPACITY: FRAME_CAPACITY}

@@ -90,8 +90,8 @@ class StepPlanner:
     def steps_for(self, graph: Graph, inputs: Sequence[View], home: View) -> list[Step]:
         """Those that leave a graph's one result in `home`, for the caller to put somewhere."""
         inner = self._nested()
-        inner._reserved = {home.buffer}
-        inner.copy(*inner.graph(graph, inputs, [home]), home)
+        inner._reserved, inner._origins = {home.buffer}, ()
+        inner.copy(inner.graph(graph, inputs, [home])[0], home)
         return inner.steps
 
     def copy(self, source: View, destination: View) -> None:

@@ -286,13 +286,16 @@ class _ProductWriter:
         multiplies = len(sums) * len(block.spans) * self.plan.multiplier.operand_registers
         most = UNROLLED_MULTIPLIES if k.target.policy.unrolls else FEW_MULTIPLIES
         unroll = max(most // multiplies, 1) if isinstance(length, int) else 1
-        if isinstance(length, int) and length <= 2 * unroll * depth:
+        if k.isa.loads_first:
+            unroll = 1
+        elif isinstance(length, int) and length <= 2 * unroll * depth:
             unroll = max(length // depth, 1)
         elif isinstance(length, int):  # an even split leaves no steps to write out after the loop
             unroll = next(n for n in range(unroll, 0, -1) if length // depth % n == 0 or n == 1)
         stride = unroll * depth
         looped = length if stride == 1 else length - length % stride
-        with k.loop(looped, step=stride, tight=True) as position:
+        # Running pointers would cost WebAssembly's loads their constant offsets.
+        with k.loop(looped, step=stride, tight=k.isa.system != "wasm") as position:
             at = k.moved(cursor, run, position)
             for step in range(0, stride, depth):
                 self._step(k.moved(at, run, step), depth, sums, block)

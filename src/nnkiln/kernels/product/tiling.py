@@ -83,6 +83,8 @@ def _registers(height: int, width: int, multiplier: Multiplier) -> int:
         return pairs * multiplier.rows * width + pairs + multiplier.operand_registers
     if multiplier.lanes < multiplier.isa.lanes(multiplier.sum_type):  # operands have their own
         return height * width - 1
+    if multiplier.isa.loads_first:
+        return height * width + (height + width) * multiplier.operand_registers
     return height * width + (min(height, width) + 1) * multiplier.operand_registers
 
 

@@ -232,6 +232,8 @@ def _joined(factors: Sequence[Stretch]) -> Extent:
 
 
 def _reshaped(source: Shape, shape: Shape, wanted: Part) -> tuple[Part, list[Part]]:
+    if 0 in (*source, *shape):
+        raise Indivisible
     runs = matching_runs(source, shape)
     if runs is None:
         runs = [
