@@ -29,6 +29,8 @@ def _emulated(target):
         narrow_dot=target.isa.narrow_dot and target.isa.narrow_dot._replace(intrinsic=None),
         budgeted_dot=None,
         pack_intrinsic=None,
+        byte_shuffle=None,
+        vector_register_class="",  # no register may be as wide
     )
     return target._replace(isa=isa)
 

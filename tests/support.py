@@ -1,5 +1,6 @@
 """Helpers that many tests share."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -90,3 +91,9 @@ def run_unoptimised(data, inputs, rounding=None):
                         actual, actual if shape is None else shape, strict=True
                     )
                 )
+
+
+def half_of(first, second):
+    """Every pair in a full run; otherwise the black squares of a chessboard."""
+    pairs = itertools.product(enumerate(first), enumerate(second))
+    return [(a, b) for (i, a), (j, b) in pairs if FULL or (i + j) % 2 == 0]

@@ -48,7 +48,9 @@ def build(folder):
     with zipfile.ZipFile(wheel) as archive:
         installed = {name for name in archive.namelist() if ".dist-info/" not in name}
     source = ROOT / "src"
-    kept = [path for kind in ("py", "css", "typed") for path in source.rglob(f"*.{kind}")]
+    kept = [
+        path for kind in ("py", "css", "mjs", "mts", "typed") for path in source.rglob(f"*.{kind}")
+    ]
     odd = installed ^ {str(path.relative_to(source)) for path in kept}
     assert not odd, f"the wheel and the source differ in {odd}"
     with tarfile.open(sdist) as archive:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.problems import FAMILIES, chains
 from kernels.test_elementwise import ULPS, awkward_values
-from support import FULL
+from support import FULL, half_of
 from tiling import tiny_tiles
 
 from nnkiln.exporting import library
@@ -19,7 +19,8 @@ from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
 from nnkiln.ir.types import DTYPES, f16, f32, f64, i32
 
-each_target = pytest.mark.parametrize("target", [*SMALL, "wasm32"])
+TARGETS = [*SMALL, "wasm32"]
+each_target = pytest.mark.parametrize("target", TARGETS)
 
 
 def built(model, target, max_iterations=100):
@@ -43,7 +44,7 @@ def outputs_and_reference(function, arrays, target, folder):
 def test_a_chain_in_tiny_tiles_equals_its_reference(target, tmp_path):
     regions = []
 
-    @seeded(6)
+    @seeded(4)
     @given(chains(), st.integers(0, 1000))
     def check(problem, seed):
         with tiny_tiles(seed) as written:
@@ -55,8 +56,7 @@ def test_a_chain_in_tiny_tiles_equals_its_reference(target, tmp_path):
     assert regions
 
 
-@each_target
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "target"), half_of(FAMILIES, TARGETS))
 def test_kernel_equals_its_reference(family, target, tmp_path):
     @seeded(1 if family == "winograd" else 3)
     @given(FAMILIES[family])

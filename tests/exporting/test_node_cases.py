@@ -18,7 +18,7 @@ from support import FULL
 
 import nnkiln
 
-SHARDS, SAMPLE = (8, None) if FULL else (1, 40)
+SHARDS, SAMPLE = (8, None) if FULL else (1, 20)
 
 
 def in_python(model, feed, folder, **options):

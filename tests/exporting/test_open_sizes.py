@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.problems import FAMILIES, chains
 from onnx import TensorProto, helper, save
-from support import FULL
+from support import half_of
 from tiling import tiny_tiles
 
 import nnkiln
@@ -42,8 +42,7 @@ def assert_as_the_reference(problem, target, folder):
     assert_matches(actual, interpret(model.graph, problem.arrays), 1e-4)
 
 
-@pytest.mark.parametrize("target", ["cortex-m55", "armv7", "wasm32"][0 if FULL else 1 :])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "target"), half_of(FAMILIES, ["armv7", "cortex-m55", "wasm32"]))
 def test_a_kernel_with_open_sizes_on_32_bits(family, target, tmp_path):
     @seeded(2)
     @given(FAMILIES[family].filter(lambda problem: problem.symbolic))

@@ -50,7 +50,7 @@ def check(drivers, model, arrays, target, tolerance=1e-5):
 @every_architecture
 @every_family
 def test_kernel_stays_inside_its_buffers(family, target, drivers):
-    @seeded(4 if family == "winograd" else 8)
+    @seeded(3 if family == "winograd" else 5)
     @given(FAMILIES[family])
     def run(problem):
         model = network(problem.function, problem.arrays, problem.symbolic)

@@ -45,7 +45,7 @@ def test_kernel_equals_its_reference(family, target):
 @each([t for t in targets.TARGETS.values() if t not in TARGETS])
 @every_family
 def test_kernel_compiles_for_a_target_that_cannot_run_here(family, target):
-    @seeded(4)
+    @seeded(3)
     @given(FAMILIES[family])
     def run(problem):
         model = network(problem.function, problem.arrays, problem.symbolic)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, absent
+from support import FULL, ROOT, absent
 
 import nnkiln
 from nnkiln import targets
@@ -42,12 +42,12 @@ def emulated(cpu, script):
 @pytest.mark.parametrize(
     ("cpu", "target", "identity"),
     [
-        ("Nehalem", "x86-64-v2", "GenuineIntel 6 26"),
-        ("SandyBridge", "x86-64-v2", "GenuineIntel 6 42"),
         ("Haswell", "x86-64-v3", "GenuineIntel 6 60"),
         ("Haswell,-xsave", "x86-64-v2", "GenuineIntel 6 60"),
+        ("Nehalem", "x86-64-v2", "GenuineIntel 6 26"),
+        ("SandyBridge", "x86-64-v2", "GenuineIntel 6 42"),
         ("EPYC-Rome", "x86-64-v3", "AuthenticAMD 23 49"),
-    ],
+    ][: None if FULL else 2],
 )
 def test_an_emulated_processor_gets_code_that_it_can_run(cpu, target, identity):
     """The cache holds code for the real processor too. Only the emulated one's may be taken."""

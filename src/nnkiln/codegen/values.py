@@ -150,7 +150,8 @@ class Value:
         count, rest = divmod(self.lanes, self.code.isa.lanes(self.dtype))
         if rest or count not in (2, MAX_ABREAST) or count == self.lanes:
             return self
-        if self.code.isa.family.startswith("riscv"):  # LLVM dies on several vector outputs there
+        # On RISC-V, LLVM dies on several vector outputs.
+        if self.code.isa.family.startswith("riscv") or not self.code.isa.vector_register_class:
             return self
         parts = on_cpu(self.code).abreast([part.register for part in split(self, count)])
         return join([self._new(part) for part in parts])

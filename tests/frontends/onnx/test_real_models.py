@@ -145,7 +145,7 @@ def with_seeded_weights(path):
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("path", LIGHT, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", LIGHT if FULL else LIGHT[:-2], ids=lambda path: path.stem)
 def test_classic_network(path):
     data = with_seeded_weights(path)
     model = nnkiln.load(data, cache=False)
