@@ -13,6 +13,8 @@ from nnkiln.program import codec
 from nnkiln.system import host
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# Nothing that is cached comes from these, and every start would have to read them.
+_UNCACHED = {os.path.join(_PACKAGE, name) for name in ("cli", "compat", "exporting", "tools")}
 
 
 def digest(**ingredients: object) -> bytes:
@@ -60,7 +62,7 @@ def _source_files(folder: str) -> Iterator[str]:
     for entry in entries:
         if entry.name.endswith((".py", ".pyc")):
             yield entry.path
-        elif entry.name != "__pycache__" and entry.is_dir():
+        elif entry.name != "__pycache__" and entry.path not in _UNCACHED and entry.is_dir():
             yield from _source_files(entry.path)
 
 

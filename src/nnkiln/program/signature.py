@@ -46,11 +46,11 @@ class TensorInfo:
         return f"{type_name(self.dtype)}[{shape}]"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TextInfo(TensorInfo):
     """Of a tensor of strings, with all those that the model knows."""
 
-    texts: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    texts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,7 @@ class Description:
     spellings: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """What a signature is for ONNX: the graph less some outputs, with some initializers `fed`."""
 
     dropped: tuple[str, ...] = ()

@@ -6,7 +6,6 @@ import ctypes
 import mmap
 import os
 import resource
-import signal
 import stat
 import sys
 import time
@@ -79,6 +78,8 @@ def named_value(name: str) -> bytes:
 
 def crashes(work: Callable[[], object]) -> bool:
     """On an instruction that the processor lacks. A new program might escape an emulator."""
+    import signal  # a millisecond that a warm start can save
+
     if not (child := os.fork()):
         try:
             forgo_core_dumps()

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
-from support import run_unoptimised
+from support import absent, run_unoptimised
 
 import nnkiln
 from nnkiln.frontends.formats import open_reader
@@ -14,7 +13,12 @@ from nnkiln.frontends.translate import translate
 from nnkiln.program.signature import Facts
 
 IR_VERSION = 10
-onnxruntime.set_default_logger_severity(4)
+try:
+    import onnxruntime
+except ModuleNotFoundError:  # it has no wheel for the newest Python
+    onnxruntime = None
+else:
+    onnxruntime.set_default_logger_severity(4)
 
 
 @dataclass
@@ -67,6 +71,8 @@ ENGINES = {"references": run_unoptimised, "compiled": run_compiled}
 
 
 def peer(data):
+    if onnxruntime is None:
+        absent("onnxruntime is not installed")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
