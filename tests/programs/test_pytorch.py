@@ -93,10 +93,10 @@ def test_two_instances_of_a_class_keep_their_own_weights():
         torch.testing.assert_close(compiled[which](x), nets[which](x))
 
 
-def test_an_lstm_runs_compiled(loaded, monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
+def test_an_lstm_runs_compiled(loaded):
     cells, x = nn.LSTM(4, 8).eval(), torch.randn(6, 2, 4)
-    torch.testing.assert_close(torch.compile(lambda x: cells(x), backend="nnkiln")(x), cells(x))
+    with torch._dynamo.config.patch(allow_rnn=True):
+        torch.testing.assert_close(torch.compile(lambda x: cells(x), backend="nnkiln")(x), cells(x))
     assert loaded[0].stats().runs == 1
 
 
