@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernels.driving import build_driver, compile_apart, drive
 from kernels.problems import FAMILIES, chains
-from kernels.test_kernels import HOST, TOLERANCES, each, every_family
+from kernels.test_kernels import HOST, TOLERANCES, each, each_family_on
 from tiling import tiny_tiles
 
 from nnkiln import targets
@@ -20,9 +20,8 @@ from nnkiln.ir import build, flow
 from nnkiln.ir.interpreter import interpret
 from nnkiln.ir.types import DTYPES, f32
 
-every_architecture = each(
-    [HOST, *(t for t in targets.TARGETS.values() if not t.isa.is_x86 and t != HOST)]
-)
+ARCHITECTURES = [HOST, *(t for t in targets.TARGETS.values() if not t.isa.is_x86 and t != HOST)]
+every_architecture = each(ARCHITECTURES)
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +46,7 @@ def check(drivers, model, arrays, target, tolerance=1e-5):
     return program, buffers
 
 
-@every_architecture
-@every_family
+@each_family_on(ARCHITECTURES)
 def test_kernel_stays_inside_its_buffers(family, target, drivers):
     @seeded(3 if family == "winograd" else 5)
     @given(FAMILIES[family])

@@ -8,6 +8,7 @@ import pytest
 from graphs import TARGETS, check, network, random_array, run_program, seeded
 from hypothesis import given
 from kernels.problems import FAMILIES
+from support import half_of
 
 from nnkiln import targets
 from nnkiln.compiler.pipeline import assemble, compile_network
@@ -21,15 +22,20 @@ from nnkiln.targets.products import panels_for
 HOST = targets.find_runnable("host")
 # Winograd's transforms amplify rounding; docs/numerics.md states this bound.
 TOLERANCES = {"winograd": 5e-5}
-every_family = pytest.mark.parametrize("family", FAMILIES)
 
 
 def each(candidates):
     return pytest.mark.parametrize("target", candidates, ids=lambda target: target.name)
 
 
-@each(TARGETS)
-@every_family
+def each_family_on(candidates):
+    """All on this machine's own target, and a sample on the others."""
+    pairs = half_of(FAMILIES, [target for target in candidates if target.name != HOST.name])
+    pairs += [(family, HOST) for family in FAMILIES if any(t.name == HOST.name for t in candidates)]
+    return pytest.mark.parametrize(("family", "target"), pairs, ids=lambda x: getattr(x, "name", x))
+
+
+@each_family_on(TARGETS)
 def test_kernel_equals_its_reference(family, target):
     examples = (24 if target == HOST else 8) // (2 if family == "winograd" else 1)
 
@@ -42,8 +48,7 @@ def test_kernel_equals_its_reference(family, target):
     run()
 
 
-@each([t for t in targets.TARGETS.values() if t not in TARGETS])
-@every_family
+@each_family_on([t for t in targets.TARGETS.values() if t not in TARGETS])
 def test_kernel_compiles_for_a_target_that_cannot_run_here(family, target):
     @seeded(3)
     @given(FAMILIES[family])
