@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import replace
 
@@ -103,6 +104,7 @@ def _with_vendor(triple: str) -> str:
     return "-".join([architecture, "unknown", *rest]) if rest[0] in ("none", "linux") else triple
 
 
+@functools.cache  # each probe starts a process, and the command asks before `export` does
 def _describe(wanted: InstructionSet) -> Target:
     """The best named target's ways that this CPU has the instructions for; else plain scalars."""
     empty = Module(wanted)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nnkiln.codegen.module import MARK
 from nnkiln.compiler.emit.assembly import Assembly
+from nnkiln.compiler.emit.functions import leading_checks
 from nnkiln.compiler.pipeline import Plan, plan_network
 from nnkiln.compiler.plan.memory import fullest
 from nnkiln.compiler.plan.steps import launches_in
@@ -95,7 +96,10 @@ def build(
 
 
 def _write_functions(assembly: Assembly, plan: Plan, interface: Interface, iterations: int) -> None:
-    body = steps.write_steps(assembly, plan.steps[: plan.commit if interface.needs.late else None])
+    # Where sizes are open, the leading checks are made as they are settled.
+    first = 0 if interface.needs.is_fixed else len(list(leading_checks(plan.steps)))
+    last = plan.commit if interface.needs.late else None
+    body = steps.write_steps(assembly, plan.steps[first:last])
     if interface.is_sized:
         SizedEntries(assembly, plan, interface).write(body, iterations)
     if interface.needs.is_fixed:

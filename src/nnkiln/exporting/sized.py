@@ -34,7 +34,7 @@ class SizedEntries:
         self._needs = interface.needs
 
     def write(self, body: str, max_iterations: int) -> None:
-        """`body` does the plan's steps: all of them, unless some outputs are late."""
+        """`body` does the steps after the leading checks; with late outputs, up to the commit."""
         settle, guess = self._settle(), self._guess()
         ending = self._ending() if self._needs.late else None
         self._measure(settle, guess)
