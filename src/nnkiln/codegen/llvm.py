@@ -70,6 +70,12 @@ def _number(value: Any, dtype: DType) -> str:
     return "0x" + struct.pack(">d", rounded).hex()
 
 
+@functools.lru_cache(1024)
+def _lane_numbers(indices: tuple[int, ...]) -> str:
+    numbers = ", ".join(f"i32 {index}" for index in indices)
+    return f"<{len(indices)} x i32> " + (f"<{numbers}>" if any(indices) else "zeroinitializer")
+
+
 def bytes_literal(content: bytes) -> str:
     return 'c"' + ("\\" + content.hex("\\") if content else "") + '"'
 
@@ -188,10 +194,11 @@ class LlvmEmitter(Emitter):
         """Picks lanes from `a` followed by `b`."""
         if len(indices) == 1 and a.lanes > 1 and b is None:
             return Register(a.dtype, 1, self._pure(f"extractelement {_typed(a)}, i32 {indices[0]}"))
+        if a.lanes == 1 and b is None:
+            a = self.insert(Register(a.dtype, len(indices), "poison"), a, 0)
         first = self._as_vector(a)
         second = f"<{a.lanes} x {_type(a.dtype, 1)}> poison" if b is None else self._as_vector(b)
-        mask = self.constant(list(indices), i32, len(indices))
-        name = self._pure(f"shufflevector {first}, {second}, {_typed(mask)}")
+        name = self._pure(f"shufflevector {first}, {second}, {_lane_numbers(tuple(indices))}")
         return Register(a.dtype, len(indices), name)
 
     def insert(self, vector: Register, scalar: Register, lane: int) -> Register:

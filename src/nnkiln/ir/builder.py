@@ -253,12 +253,15 @@ class Builder:
         if self.budget:
             self.budget.add_primitive()
         node = Node(op, inputs, self.origins)
-        node.outputs = tuple(Value(result, node, known) for result in results)
+        node.outputs = tuple([Value(result, node, known) for result in results])
+        return self._enrolled(node).outputs
+
+    def _enrolled(self, node: Node) -> Node:
         if self.parent is not None:
             self._own.update(node.outputs)
-        self.definers.update(dict.fromkeys(op.defines(), node))
-        self.sources.update(dict.fromkeys(op.defines(), inputs))
-        return node.outputs
+        for dim in node.op.defines():
+            self.definers[dim], self.sources[dim] = node, node.inputs
+        return node
 
 
 def current() -> Builder:

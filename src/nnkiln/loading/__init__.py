@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
+from nnkiln.loading.collector import collecting_seldom
 from nnkiln.loading.options import Keywords, takes_options
 from nnkiln.loading.runtime import default_runtime
 from nnkiln.runtime.model import Model
@@ -27,6 +28,7 @@ def load(source: Any, **options: Unpack[Keywords]) -> Model:
     cache_blob: bytes from `Model.cache_blob`, to use instead of compiling.
     seed: makes the runs of a model with random operators repeatable; None draws one.
     """
-    model = default_runtime.create(source, name=None, **options)
-    model.load()
+    with collecting_seldom():
+        model = default_runtime.create(source, name=None, **options)
+        model.load()
     return model

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from nnkiln import limits
 from nnkiln.errors import InvalidBlob, InvalidModel, InvalidState, owning_faults
 from nnkiln.loading import external, progress, shapes
+from nnkiln.loading.collector import collecting_seldom
 from nnkiln.loading.external import ExternalFile
 from nnkiln.loading.hardware import Hardware
 from nnkiln.loading.options import Options
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from nnkiln.ir.network import Network
 
 PICKLE_VERSION = 2
-_OBJECTS_PER_COLLECTION = 200_000
 
 
 class Recipe:
@@ -208,7 +207,7 @@ class Recipe:
             owning_faults(activity),
             limits.within_memory(activity),
             sweeping,
-            _collecting_seldom(),
+            collecting_seldom(),
         ):
             try:
                 made: Program | NeedsFacts = self.hardware.compile(self.network(facts))
@@ -223,20 +222,6 @@ class Recipe:
         for name, file in self.contents.external.items():
             if external.examine(self.source.path, name, self._store) != file:
                 raise InvalidState(f"{name} has changed since {self.source.name} was loaded")
-
-
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """At its usual pace, Python's collector spends a third of a compile walking live graphs."""
-    usual = gc.get_threshold()
-    is_ours = 0 < usual[0] < _OBJECTS_PER_COLLECTION
-    if is_ours:
-        gc.set_threshold(_OBJECTS_PER_COLLECTION, *usual[1:])
-    try:
-        yield
-    finally:
-        if is_ours:
-            gc.set_threshold(*usual)
 
 
 def _from_version_1(state: dict[str, Any]) -> tuple[int, Source, Options, Contents]:

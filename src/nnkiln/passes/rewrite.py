@@ -89,7 +89,7 @@ class Rules:
             rewriter = Rewriter(self)
             swept = rewriter.sweep(graph)
             if not rewriter.applied and not rewriter.merged:
-                return graph if swept.outputs == graph.outputs else swept
+                return swept
             graph = swept
         warnings.warn(
             f"the rules {self.name!r} had not settled after {MAX_SWEEPS} sweeps; the model is "
@@ -119,36 +119,48 @@ class Rewriter(Builder):
         self.rules = rules
         self.applied = self.merged = 0
         self._rules_for: Callable[..., list[Rule]] = cache(rules.for_kind)
-        self.readers: Counter[Value] = Counter()
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
         self._nesting = 0
         self._is_valid = True
+        self._new: dict[Value, Value] = {}  # only for values that are not kept
+        self._gained_readers: Counter[Value] = Counter()
+        self._old: Node | None = None
+        self._reading: tuple[Value, ...] = ()
 
     def sweep(self, graph: Graph) -> Graph:
+        """Gives `graph` itself if nothing has changed."""
         self.conditions = {condition.slack: condition for condition in graph.conditions}
         self._is_valid = not any(dims.at_most(slack, -1) for slack in self.conditions)
-        new: dict[Value, Value] = {}
-        results = Counter(graph.outputs)
-
-        def bind(old: Value, value: Value) -> None:
-            new[old] = value if self.after is None else self.after(old, value)
-            self.readers[new[old]] += len(graph.consumers.get(old, ())) + results[old]
-
+        self._graph, self._results, new = graph, Counter(graph.outputs), self._new
         with self:
             for value in graph.inputs:
                 type = value.type.with_shape(substituted(value.shape, self.sizes))
-                bind(value, self.input(type) if self.sizes else self.kept_input(value))
+                self._bind(value, self.input(type) if self.sizes else self.kept_input(value))
             for node in graph.nodes:
-                self.origins = node.origins
-                inputs = tuple(new[value] for value in node.inputs)
-                for value in dict.fromkeys(inputs):
-                    self.readers[value] -= 1  # now counts only the other readers
+                self.origins, self._old = node.origins, node
+                self._reading = inputs = tuple(map(new.get, node.inputs, node.inputs))
                 outputs = self._again(node, inputs)
-                for value in dict.fromkeys(inputs):
-                    self.readers[value] += value not in outputs
-                for old, value in zip(node.outputs, outputs, strict=True):
-                    bind(old, value)
-            return self.finish([new[value] for value in graph.outputs])
+                self._reading = ()
+                if outputs != node.outputs or self.after:
+                    self._gained_readers.subtract(set(outputs).intersection(inputs))
+                    for old, value in zip(node.outputs, outputs, strict=True):
+                        self._bind(old, value)
+            swept = self.finish([new.get(value, value) for value in graph.outputs])
+        return swept if new or swept.conditions != graph.conditions else graph
+
+    def _bind(self, old: Value, value: Value) -> None:
+        value = value if self.after is None else self.after(old, value)
+        if value is not old:
+            self._new[old] = value
+            self._gained_readers[value] += self._old_readers(old)
+
+    def _old_readers(self, value: Value) -> int:
+        return len(self._graph.consumers.get(value, ())) + self._results[value]
+
+    def other_readers(self, value: Value) -> int:
+        """How many nodes and outputs read it, besides the node being rewritten."""
+        kept = 0 if value in self._new else self._old_readers(value)
+        return kept + self._gained_readers[value] - (value in self._reading)
 
     def _again(self, node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
         if node.outputs and (known := node.outputs[0].known) is not None:
@@ -159,7 +171,7 @@ class Rewriter(Builder):
         if self.sizes or all(value.known is not None for value in inputs):
             return self.add_many(op, *inputs)
         # Rules keep every type, so there is nothing to infer, check or fold.
-        return self.append(op, inputs, [value.type for value in node.outputs], node)
+        return self.append(op, inputs, [value.type for value in node.outputs])
 
     def _rebuilt(self, op: Op) -> Op:
         if not isinstance(op, ops.Nested):
@@ -168,7 +180,7 @@ class Rewriter(Builder):
         graphs = [rewriter.sweep(graph) for rewriter, graph in zip(inner, op.graphs, strict=True)]
         self.applied += sum(rewriter.applied for rewriter in inner)
         self.merged += sum(rewriter.merged for rewriter in inner)
-        return op.with_graphs(*graphs)
+        return op if graphs == list(op.graphs) else op.with_graphs(*graphs)
 
     def check(self, op: Op, inputs: Sequence[TensorType], results: Sequence[TensorType]) -> bool:
         """The graph's own conditions are kept, and an equal graph needs no others."""
@@ -186,22 +198,19 @@ class Rewriter(Builder):
         return self._existing.setdefault((value.type, content.tobytes()), (value,))[0]
 
     def append(
-        self,
-        op: Op,
-        inputs: tuple[Value, ...],
-        results: Sequence[TensorType],
-        old: Node | None = None,
+        self, op: Op, inputs: tuple[Value, ...], results: Sequence[TensorType]
     ) -> tuple[Value, ...]:
-        """An `old` node that nothing has changed is kept, with all that it has worked out."""
+        """A node that nothing has changed is kept, with all that it has worked out."""
         key = (op, inputs)
         if (made := self._existing.get(key)) is not None:
             self.merged += 1
             return made
-        replacement = self._try_rules(op, inputs, results)
+        old, has_rules = self._old, self._rules_for(type(op))
+        replacement = self._try_rules(op, inputs, results) if has_rules else None
         if replacement is not None:
             made = (replacement,)
-        elif old is not None and old.op is op and old.inputs == inputs and not op.defines():
-            made = old.outputs
+        elif old is not None and old.op is op and old.inputs == inputs:
+            made = self._enrolled(old).outputs
         else:
             made = super().append(op, inputs, results)
         self._existing[key] = made
@@ -234,7 +243,7 @@ def take_over(value: Value) -> bool:
     """
     rewriter = current()
     assert isinstance(rewriter, Rewriter)
-    if value.node is None or rewriter.readers[value] > 0:
+    if value.node is None or rewriter.other_readers(value) > 0:
         return False
     rewriter.origins = tuple(dict.fromkeys([*value.node.origins, *rewriter.origins]))[:MAX_ORIGINS]
     return True

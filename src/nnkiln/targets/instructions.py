@@ -93,7 +93,8 @@ class InstructionSet:
 
     def lanes(self, dtype: np.dtype[Any]) -> int:
         """How many elements fill one vector register."""
-        return 1 if dtype.name in self.scalar_types else max(self.vector_bytes // dtype.itemsize, 1)
+        is_scalar = self.scalar_types and dtype.name in self.scalar_types  # `name` is slow
+        return 1 if is_scalar else max(self.vector_bytes // dtype.itemsize, 1)
 
     @property
     def architecture(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nnkiln import dims
 from nnkiln.dims import Expected, Size
@@ -88,6 +89,7 @@ def _registers(height: int, width: int, multiplier: Multiplier) -> int:
     return height * width + (min(height, width) + 1) * multiplier.operand_registers
 
 
+@lru_cache(256)
 def choose_tile(
     target: Target,
     rows: Size,
