@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 from nnkiln import limits
@@ -133,10 +133,10 @@ class Expr:
 
     @cached_property
     def _text(self) -> str:
-        products = (
+        products = [
             "*".join(map(str, atoms if atoms and factor == 1 else (factor, *atoms)))
             for atoms, factor in reversed(self.terms)
-        )
+        ]
         return " + ".join(products).replace("+ -", "- ")
 
     @cached_property
@@ -176,6 +176,7 @@ Size: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Size, ...]
 
 
+@_remembered
 def size_of(atom: Atom) -> Size:
     """The size that a dimension stands for."""
     if isinstance(atom, Dim) and atom.min == atom.max:
@@ -299,17 +300,17 @@ def fold(size: Size, leaf: Callable[[Dim], Any], functions: Mapping[str, Any]) -
 
     "broadcast" may be left out: it follows from "min" and "max".
     """
-    total: Any = 0
-    for atoms, factor in _terms(size):
-        term: Any = factor
-        for atom in atoms:
-            if isinstance(atom, Dim):
-                term = term * leaf(atom)
-            else:
-                left, right = (fold(side, leaf, functions) for side in (atom.left, atom.right))
-                term = term * call(atom.function, left, right, functions)
-        total = total + term
-    return total
+
+    @cache
+    def value(atom: Atom) -> Any:
+        if isinstance(atom, Dim):
+            return leaf(atom)
+        return call(atom.function, whole(atom.left), whole(atom.right), functions)
+
+    def whole(size: Size) -> Any:
+        return sum(math.prod(map(value, atoms), start=factor) for atoms, factor in _terms(size))
+
+    return whole(size)
 
 
 def call(function: str, left: Any, right: Any, functions: Mapping[str, Any]) -> Any:
@@ -322,18 +323,23 @@ def call(function: str, left: Any, right: Any, functions: Mapping[str, Any]) -> 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     """`size`, with the dimensions named in `values` replaced."""
-    if not isinstance(size, Expr) or not any(dim.name in values for dim in size.dims):
+    if not isinstance(size, Expr):
         return size
-    functions: Mapping[str, Any] = {
-        "floordiv": _floordiv,
-        "min": minimum,
-        "max": maximum,
-        "broadcast": broadcast,
-    }
-    result: Size = fold(
-        size, lambda d: values[d.name] if d.name in values else size_of(d), functions
-    )
-    return result
+    named = tuple([(dim.name, values[dim.name]) for dim in size.dims if dim.name in values])
+    return _substituted(size, named) if named else size
+
+
+@_remembered
+def _substituted(size: Expr, named: tuple[tuple[str, Size], ...]) -> Size:
+    values = dict(named)
+
+    def value(atom: Atom) -> Size:
+        if isinstance(atom, Dim):
+            return values[atom.name] if atom.name in values else size_of(atom)
+        left, right = substitute(atom.left, values), substitute(atom.right, values)
+        return _FUNCTIONS[atom.function](left, right)
+
+    return sum_of([product([factor, *map(value, atoms)]) for atoms, factor in size.terms])
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
@@ -377,13 +383,13 @@ def _product(size: Expr, other: Size) -> Size:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
-    sums: Counter[Monomial] = Counter()
+    sums: dict[Monomial, int] = {}
     for atoms, factor in terms:
-        sums[atoms] += factor
-    kept = [(atoms, factor) for atoms, factor in sums.items() if factor]
-    if all(not atoms for atoms, _ in kept):
-        return sums[()]
-    return Expr(tuple(sorted(kept, key=lambda term: [str(atom) for atom in term[0]])))
+        sums[atoms] = sums.get(atoms, 0) + factor
+    kept = [term for term in sums.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: list(map(str, term[0])))
+    return Expr(tuple(kept)) if kept and kept[-1][0] else sums.get((), 0)
 
 
 @_remembered
@@ -445,3 +451,11 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
         return min(corners), max(corners)
     largest = max(abs(low), abs(high))
     return (0 if low >= 0 and right_low >= 0 else -largest), largest
+
+
+_FUNCTIONS: Mapping[str, Callable[[Size, Size], Size]] = {
+    "floordiv": _floordiv,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}

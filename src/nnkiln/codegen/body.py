@@ -114,12 +114,13 @@ class Body:
             left.value &= left.value - 1
             leave_if(left.value.equals(0))
 
-    def spans(self, count: Index, lanes: int) -> Iterator[Span]:
+    def spans(self, count: Index, lanes: int, *, is_even: bool = False) -> Iterator[Span]:
         """Covers `count` positions with whole vectors in a loop, then one partial vector.
 
-        Use it in a Python `for`, whose body is emitted once for each of the two.
+        Use it in a Python `for`, whose body is emitted once for each of the two. The caller
+        may know that the count `is_even`: a whole number of vectors.
         """
-        rest = count % lanes
+        rest = 0 if is_even else count % lanes
         whole = count - rest
         if whole != 0:
             with self.loop(whole, step=lanes) as start:

@@ -63,8 +63,14 @@ def _number(value: Any, dtype: DType) -> str:
     if dtype.kind != "f":
         half = 1 << (8 * dtype.itemsize - 1)
         return str((int(value) + half) % (2 * half) - half)
+    return _float(float(value).hex(), dtype)
+
+
+@functools.lru_cache(1024)
+def _float(exact: str, dtype: DType) -> str:
+    """The number comes as text, which tells the two zeros apart."""
     with np.errstate(over="ignore"):
-        rounded = dtype.type(value)
+        rounded = dtype.type(float.fromhex(exact))
     if dtype == f16:
         return f"0xH{rounded.view(np.uint16):04X}"
     return "0x" + struct.pack(">d", rounded).hex()
@@ -133,7 +139,7 @@ class LlvmEmitter(Emitter):
         compares = operator in _COMPARISONS
         opcode = (_COMPARISONS if compares else _OPCODES)[operator][_COLUMN[a.dtype.kind]]
         assert opcode and (a.dtype, a.lanes) == (b.dtype, b.lanes), (operator, a, b)
-        name = self._pure(f"{opcode} {_typed(a)}, {b.name}")
+        name = self._pure(f"{opcode} {_type(a.dtype, a.lanes)} {a.name}, {b.name}")
         return Register(boolean if compares else a.dtype, a.lanes, name)
 
     def select(self, condition: Register, a: Register, b: Register) -> Register:

@@ -76,6 +76,8 @@ def elementwise(k: Kernel, group: Group) -> None:
         return
     is_long = set(row.strides) <= {0, 1} and not dims.at_most(row.extent, lanes * MAX_ABREAST - 1)
     together = MAX_ABREAST if epilogue.is_curved and is_long else 1
+    if outer and k.loosens(shape):
+        outer, row = k.loose_axes(outer), k.loose_row(row, lanes * together)
     for cursor, span in row_spans(k, outer, row, epilogue.cursor, lanes, together):
         epilogue.store(cursor, row.strides, span)
 
@@ -101,6 +103,9 @@ def _transposing(
     are_near = all(dims.at_most(stride * size, NEAR_BYTES) for stride in row.strides)
     per_task = TRANSPOSED_PER_TASK if are_near else max(ALIGNMENT // size, lanes)
     side = min(lanes, across.extent) if isinstance(across.extent, int) else lanes
+    if k.loosens(epilogue.result.shape):
+        outer, across = k.loose_axes(outer), k.loose_row(across, side)
+        row = Axis(row.extent if isinstance(row.extent, int) else k.loose(row.extent), row.strides)
     blocks = Axis(dims.ceil_div(across.extent, side), tuple(s * side for s in across.strides))
     pieces = row.without_movement(dims.ceil_div(row.extent, per_task))
     with k.nest([*outer, pieces, blocks], epilogue.cursor) as (corner, (*_, piece, block)):

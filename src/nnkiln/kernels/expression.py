@@ -12,7 +12,7 @@ import numpy as np
 from nnkiln.codegen import scalars
 from nnkiln.codegen.body import Span
 from nnkiln.codegen.maths import exponentials
-from nnkiln.codegen.values import MAX_ABREAST, Value, join, split
+from nnkiln.codegen.values import MAX_ABREAST, Index, Value, join, lesser, split
 from nnkiln.dims import Shape
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Group, Node, uniform_value
@@ -211,8 +211,12 @@ class Epilogue(Expression):
         along: Shape,
         across: Shape,
         columns: Sequence[tuple[Span, Sequence[Value]]],
+        last: Index | None = None,
     ) -> None:
-        """Stores each span's values in `rows`, between which the tensors move by `across`."""
+        """Stores each span's values in `rows`, between which the tensors move by `across`.
+
+        Any rows after the `last` repeat it.
+        """
         k = self.k
         if not self.is_curved:
             for span, values in columns:
@@ -229,6 +233,8 @@ class Epilogue(Expression):
             together = math.gcd(len(rows), max(MAX_ABREAST * k.lanes(f32) // span.lanes, 1))
             with k.loop(len(rows), step=together) as first:
                 places = [first + row for row in range(together)]
+                if isinstance(last, Value):
+                    places = [lesser(place, last) for place in places]
                 cursors = [k.moved(rows[0], Axis(len(rows), across), place) for place in places]
                 loaded = [(start + place * span.lanes).load(span.lanes) for place in places]
                 self._store_together(cursors, along, span, {}, loaded)

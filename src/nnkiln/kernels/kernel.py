@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -15,7 +15,7 @@ from nnkiln.codegen.body import Span
 from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser, transposed
-from nnkiln.dims import Atom, Expr, Shape, Size
+from nnkiln.dims import Atom, Expected, Expr, Shape, Size
 from nnkiln.ir import graph
 from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.op import Rule
@@ -33,7 +33,7 @@ MAX_TERMS = 4
 
 Cursor: TypeAlias = tuple[Pointer, ...]
 # A tensor of the graph, an array to store with the weights, the type of scratch memory, or a size.
-Argument: TypeAlias = graph.Value | Array | TensorType | Expr
+Argument: TypeAlias = graph.Value | Array | TensorType | Size
 
 
 class Surroundings(Protocol):
@@ -84,6 +84,7 @@ class Kernel(Function):
         self._frame = self._find_frame()
         self._dealt: set[graph.Value] = set()
         self._sizes: dict[Expr, Value] = {}
+        self._loose: dict[str, Size] = {}
 
     def _find_frame(self) -> Pointer:
         return self.pointer(self.pointer(self.parameters[0])[0], i64)
@@ -99,7 +100,7 @@ class Kernel(Function):
     def _given(self, size: Expr) -> Value:
         if size not in self._sizes:
             with self.code.at_entry():
-                self._sizes[size] = self._word(size)
+                self._sizes[size] = self._word(dims.substitute(size, self._loose))
         return self._sizes[size]
 
     def _atom(self, atom: Atom) -> Value:
@@ -148,6 +149,32 @@ class Kernel(Function):
         terms = (math.prod(map(self._atom, atoms)) * factor for atoms, factor in size.terms)
         return self.code.once(size, lambda: self.value(sum(terms)))
 
+    def loosens(self, sizes: Iterable[Size]) -> bool:
+        """Whether to take fixed sizes as arguments too, which pays where some are open anyway."""
+        policy = self.target.policy
+        return policy.has_tasks and not policy.is_device and bool(dims.dims_in(sizes))
+
+    def loose(self, size: Size, unit: int = 1) -> Size:
+        """Stands for `size`, of which the code then knows at most that `unit` divides it."""
+        if isinstance(size, int) and size % unit:
+            return size
+        unit = math.gcd(dims.split_factor(size)[0], unit)
+        count = size // unit
+        most, typical = min(max(dims.bounds(count)[1], 1), dims.MAX_DIM), dims.estimate(count)
+        name = f"?loose{len(self._loose)}.{typical}.{most}"  # formulas hash by their text
+        self._loose[name] = count
+        return dims.size_of(Expected(name, 0, most, typical)) * unit
+
+    def loose_axes(self, axes: Iterable[Axis]) -> list[Axis]:
+        return [Axis(self.loose(a.extent), tuple(map(self.loose, a.strides))) for a in axes]
+
+    def loose_row(self, row: Axis, unit: int) -> Axis:
+        """Vectors lie along it, so strides of 0 and 1 stay in the code."""
+        strides = tuple(
+            stride if stride in (0, 1) else self.loose(stride) for stride in row.strides
+        )
+        return Axis(self.loose(row.extent, unit), strides)
+
     def fail_if(self, condition: Value, message: Rule) -> None:
         """Makes the run fail once this kernel has ended. The kernel itself goes on."""
         with self.when(condition.any()):
@@ -179,7 +206,7 @@ class Kernel(Function):
         shared = 0
         while shared < len(axes) and dims.estimate(total(axes[:shared])) < ENOUGH_TASKS:
             shared += 1
-        self.tasks = total(axes[:shared])
+        self.tasks = dims.substitute(total(axes[:shared]), self._loose)
         _, begin, end = self.parameters
         with self.loop(end, start=begin) as task:
             cursor, positions = self.locate(axes[:shared], cursor, task)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
-from nnkiln.codegen.values import Index, Pointer, Value, greater, lesser
-from nnkiln.dims import Shape, Size
+from nnkiln.codegen.values import Index, Pointer, greater, lesser
+from nnkiln.dims import Shape
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
@@ -24,30 +24,40 @@ def border(k: Kernel, node: Node) -> None:
     axes = axes_of(out.shape, [out.strides])
     padded = [i for i, size in enumerate(out.shape) if size != op.inner[i]]
     *others, last = padded
-    inner, fill = axes[last + 1 :], k.constant(op.fill, out.dtype)
-    near, far = op.before[last], op.before[last] + op.inner[last]
+    outer = axes[:last] if others else merged(axes[:last])
+    inner, fill = merged(axes[last + 1 :]), k.constant(op.fill, out.dtype)
+    along, near, kept = axes[last], op.before[last], op.inner[last]
+    windows = [(op.before[axis], op.inner[axis]) for axis in others]
+    lanes = vector_lanes(k, [out.dtype], [along, *inner][-1])
     k.work = total(axes[:last]) * 8
+    if len(inner) == 1 and len(merged([along, *inner])) == 1:  # a line is one row
+        along, near, kept = *merged([along, *inner]), near * total(inner), kept * total(inner)
+        inner = []
+    unit = 1 if inner else lanes
+    is_even = all(size % unit == 0 for size in (near, kept, along.extent))
+    if k.loosens(out.shape):
+        outer, windows = k.loose_axes(outer), [(k.loose(a), k.loose(b)) for a, b in windows]
+        along, near, kept = k.loose_row(along, 1), k.loose(near), k.loose(kept)
+    length = k.size(along.extent)
 
-    def fill_range(line: Cursor, start: Size, end: Size) -> None:
-        if start == end:
-            return
-        outer, row = split_last([Axis(end - start, axes[last].strides), *inner], 1)
-        with k.loops(outer, k.moved(line, axes[last], k.size(start))) as ((at,), _):
-            for span in k.spans(k.size(row.extent), vector_lanes(k, [out.dtype], row)):
-                k.write(at, row.strides[0], span, fill)
+    def fill_range(line: Cursor, start: Index, count: Index) -> None:
+        line = k.moved(line, along, start)
+        if inner:
+            with k.loop(count) as i, k.loops(inner[:-1], k.moved(line, along, i)) as ((at,), _):
+                for span in k.spans(k.size(inner[-1].extent), lanes):
+                    k.write(at, inner[-1].strides[0], span, fill)
+        else:
+            for span in k.spans(count, lanes, is_even=is_even):
+                k.write(line[0], along.strides[0], span, fill)
 
-    with k.nest(axes[:last] if others else merged(axes[:last]), (out.pointer,)) as (line, places):
-        is_inside: Value | bool = True
-        for axis in others:
-            offset = k.value(places[axis]) - k.size(op.before[axis])
-            is_within = (offset >= 0) & (offset < k.size(op.inner[axis]))
-            is_inside = is_within if is_inside is True else is_within & is_inside
-        with k.when(is_inside):
-            fill_range(line, 0, near)
-            fill_range(line, far, out.shape[last])
-        if isinstance(is_inside, Value):
-            with k.when(~is_inside):
-                fill_range(line, 0, out.shape[last])
+    with k.nest(outer, (out.pointer,)) as (line, places):
+        first, far = k.size(near), k.size(near + kept)
+        for axis, (before, count) in zip(others, windows, strict=True):
+            offset = k.value(places[axis]) - k.size(before)
+            is_within = (offset >= 0) & (offset < k.size(count))
+            first, far = is_within.select(first, length), is_within.select(far, length)
+        fill_range(line, 0, first)
+        fill_range(line, far, length - far)
 
 
 def extend(k: Kernel, node: Node) -> None:

@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from fractions import Fraction
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
-from nnkiln.codegen.values import MAX_ABREAST, Index, Value, lesser
+from nnkiln.codegen.values import MAX_ABREAST, Index, Pointer, Value, lesser
 from nnkiln.dims import Shape
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, Node
@@ -20,6 +21,7 @@ from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
 
 Place = tuple[int, ...]
+Grid = dict[Place, Pointer]
 
 
 def _combination(terms: Sequence[tuple[Fraction, Value]]) -> Value:
@@ -85,26 +87,48 @@ def _offset(k: Kernel, place: Sequence[Index], strides: Shape) -> Index:
     return sum((i * k.size(stride) for i, stride in zip(place, strides, strict=True)), 0)
 
 
+def _grid(k: Kernel, start: Pointer, shape: Sequence[int], strides: Shape) -> Grid:
+    """Each address is one step from another, since open strides' multiples would fill the stack."""
+    grid = {(0,) * len(shape): start}
+    for place in itertools.islice(itertools.product(*map(range, shape)), 1, None):
+        axis = next(axis for axis, position in enumerate(place) if position)
+        before = (*place[:axis], place[axis] - 1, *place[axis + 1 :])
+        grid[place] = grid[before] + k.size(strides[axis])
+    return grid
+
+
 def input_transform(k: Kernel, node: Node) -> None:
     op = node.op
     assert isinstance(op, ops.WinogradInput)
     x, out = k.tensor(node.inputs[0]), k.tensor(node.output)
-    tiles = op.windows.infer(node.inputs[0].type).shape[: len(x.shape) - 1]
-    strides = op.windows.element_strides(x.strides)
+    tiles, window = (
+        op.windows.infer(node.inputs[0].type).shape[: len(x.shape) - 1],
+        op.windows.window,
+    )
+    strides, lanes = op.windows.element_strides(x.strides), k.lanes(x.dtype)
     next_tile = [stride * out.strides[1] for stride in dense_strides(tiles)]
-    next_point = tuple(stride * out.strides[0] for stride in dense_strides(op.windows.window))
-    k.work = 3 * node.output.type.size // k.lanes(x.dtype)
-    with k.nest(axes_of(tiles, [strides, next_tile]), (x.pointer, out.pointer)) as (cursor, _):
-        for span in k.spans(k.size(x.shape[-1]), k.lanes(x.dtype)):
+    axes, channels = axes_of(tiles, [strides, next_tile]), x.shape[-1]
+    next_pixel = strides[len(tiles) : -1]
+    next_point = tuple(stride * out.strides[0] for stride in dense_strides(window))
+    k.work = 3 * node.output.type.size // lanes
+    if k.loosens(x.shape):
+        axes, channels = k.loose_axes(axes), k.loose(channels, lanes)
+        next_pixel, next_point = tuple(map(k.loose, next_pixel)), tuple(map(k.loose, next_point))
+    sizes = [axis.size for axis in op.axes]
+    with k.nest(axes, (x.pointer, out.pointer)) as ((source, target), _):
+        for span in k.spans(k.size(channels), lanes, is_even=channels % lanes == 0):
+            pixels = _grid(k, source + span.start * k.size(x.strides[-1]), sizes, next_pixel)
+            points = _grid(k, target + span.start * k.size(out.strides[-1]), sizes, next_point)
+            here = replace(span, start=0)
 
-            def load(place: Place, span: Span = span) -> Value:
-                start = cursor[0] + _offset(k, place, strides[len(tiles) : -1])
-                return k.read(start, x.strides[-1], span).splat(span.lanes)
+            def load(place: Place, pixels: Grid = pixels, span: Span = here) -> Value:
+                return k.read(pixels[place], x.strides[-1], span).splat(span.lanes)
 
-            def store(rest: Place, line: list[Value], span: Span = span) -> None:
+            def store(
+                rest: Place, line: list[Value], points: Grid = points, span: Span = here
+            ) -> None:
                 for last, value in enumerate(line):
-                    start = cursor[1] + _offset(k, (*rest, last), next_point)
-                    k.write(start, out.strides[-1], span, value)
+                    k.write(points[*rest, last], out.strides[-1], span, value)
 
             _separably([axis.input for axis in op.axes], _evaluate, load, store)
 
@@ -130,20 +154,25 @@ def output_transform(k: Kernel, group: Group) -> None:
     next_result = tuple(stride * width for stride in dense_strides(sides))
     k.name = "output_transform"
     k.work = dims.product(op.shape) * (6 + epilogue.instructions) // (2 * lanes)
+    tiles = axes_of(op.tiles, [next_tile])
+    if k.loosens(op.shape):
+        tiles, pixels = k.loose_axes(tiles), k.loose_axes(pixels)
+        channels, next_point = k.loose_row(channels, width), tuple(map(k.loose, next_point))
 
-    with k.nest(axes_of(op.tiles, [next_tile]), (sums.pointer,)) as ((tile,), numbers):
+    with k.nest(tiles, (sums.pointer,)) as ((tile,), numbers):
         corner: Cursor = k.moved(epilogue.cursor, pixels[0], numbers[0])
         counts: list[Index] = []
         for axis, side, number in zip(pixels[1:], sides, numbers[1:], strict=True):
             corner = k.moved(corner, axis, number * side)
             exact = axis.extent % side == 0
             counts.append(side if exact else lesser(k.size(axis.extent) - number * side, side))
-        for span in k.spans(k.size(channels.extent), width):
+        for span in k.spans(k.size(channels.extent), width, is_even=channels.extent % width == 0):
             for part in k.spans(span.active, lanes):
-                at = Span(span.start + part.start, part.lanes, part.active)
+                first = tile + (span.start + part.start) * k.size(sums.strides[-1])
+                points, here = _grid(k, first, sizes, next_point), replace(part, start=0)
 
-                def load(place: Place, at: Span = at) -> Value:
-                    return k.read(tile + _offset(k, place, next_point), sums.strides[-1], at)
+                def load(place: Place, points: Grid = points, span: Span = here) -> Value:
+                    return k.read(points[place], sums.strides[-1], span)
 
                 def store(rest: Place, line: list[Value], part: Span = part) -> None:
                     for last, value in enumerate(line):

@@ -114,8 +114,10 @@ class Assembly:
         arguments: list[View | Size] = []
         sizes = []
         for given in k.arguments:
-            if isinstance(given, Expr | TensorType):
-                arguments.append(given if isinstance(given, Expr) else scratch(given))
+            if isinstance(given, int | Expr):
+                arguments.append(given)
+            elif isinstance(given, TensorType):
+                arguments.append(scratch(given))
             else:
                 view = self._views[given] if isinstance(given, Value) else self.constant_view(given)
                 arguments.append(view)

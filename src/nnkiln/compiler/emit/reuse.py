@@ -5,27 +5,31 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from nnkiln.codegen.module import Module
-from nnkiln.dims import Expr, Size
+from nnkiln.dims import Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, Value
-from nnkiln.ir.types import TensorType
 from nnkiln.kernels import prepare_kernel
 from nnkiln.kernels.expression import number_in_code
-from nnkiln.kernels.kernel import Kernel
+from nnkiln.kernels.kernel import Argument, Kernel
+
+
+class _Place(NamedTuple):
+    """Among the group's values."""
+
+    number: int
 
 
 class _Written(NamedTuple):
-    """`places` are those, among the group's values, of the arguments that emitting asked for.
-
-    Scratch memory and sizes stand for themselves.
-    """
+    """`later` are the arguments that emitting asked for."""
 
     function: str
     name: str
     tasks: Size
     work: Size
-    places: tuple[int | TensorType | Expr, ...]
+    later: tuple[_Place | Argument, ...]
 
 
 class WrittenKernels:
@@ -41,16 +45,14 @@ class WrittenKernels:
         key = (k.choices, *_likeness(group, places, k))
         if (written := self._written.get(key)) is not None:
             k.name, k.tasks, k.work = written.name, written.tasks, written.work
-            k.arguments += [values[p] if isinstance(p, int) else p for p in written.places]
+            k.arguments += [values[a.number] if isinstance(a, _Place) else a for a in written.later]
             return written.function
         prepared = len(k.arguments)
         emit()
         later = tuple(
-            places[a] if isinstance(a, Value) else a
-            for a in k.arguments[prepared:]
-            if isinstance(a, Value | TensorType | Expr)
+            _Place(places[a]) if isinstance(a, Value) else a for a in k.arguments[prepared:]
         )
-        assert prepared + len(later) == len(k.arguments), "weights are packed while preparing"
+        assert not any(isinstance(a, np.ndarray) for a in later), "weights are packed beforehand"
         function = self._module.share(k.name, k)
         self._written[key] = _Written(function, k.name, k.tasks, k.work, later)
         return function

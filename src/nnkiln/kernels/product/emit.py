@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from nnkiln import dims
@@ -19,7 +19,7 @@ from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import graph
-from nnkiln.ir.layout import dense_strides, merged, total
+from nnkiln.ir.layout import Axis, dense_strides, merged, total
 from nnkiln.ir.types import f32, i64, u16, u32
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
@@ -28,13 +28,15 @@ from nnkiln.kernels.product.multiplier import regroup
 from nnkiln.kernels.product.outliers import split_outliers
 from nnkiln.kernels.product.plan import ProductPlan, plan_product
 from nnkiln.kernels.product.problem import BIAS, REST, WEIGHTS, Problem, X, describe
-from nnkiln.kernels.product.tiling import MAX_VECTORS, can_be_shorter
+from nnkiln.kernels.product.tiling import EASY_ROWS, MAX_VECTORS
 from nnkiln.kernels.product.weights import is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
 
 # The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
 FEW_MULTIPLIES = 12  # where code must be small
+# A depth that is an argument must be a multiple of this many steps, which can then be unrolled.
+LOOSE_UNROLL = 8
 
 Sums: TypeAlias = list[list[Variable]]
 
@@ -67,7 +69,7 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
 
     k.name = type(node.op).__name__.lower()
     k.factors = (x.dtype.name, (x if x.dtype == f32 else weights).dtype.name)
-    k.choices = (plan.multiplier.dot, bool(extra_steps))
+    k.choices = (plan.multiplier.dot, bool(extra_steps), plan.few_rows, plan.is_loose)
     k.multiply_adds = node.output.type.size * problem.depth
     per_vector = problem.depth // layout.depth + epilogue.instructions
     k.work = dims.ceil_div(node.output.type.size, layout.lanes) * per_vector // 2
@@ -81,26 +83,25 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
     if is_across and is_wide and suits_depth(k.target, x.dtype, problem.depth):
         return lambda: product_across(k, problem, epilogue, start)
     writer = _ProductWriter(k, plan, problem, between_panels, epilogue, node.inputs[2], extra_steps)
-    return lambda: writer.tasks(start)
+    is_loose = plan.is_loose and k.loosens(x.shape)
+    return lambda: (writer.loosened() if is_loose else writer).tasks(start)
 
 
 class _Squares(Sums):
-    """The sums of `height` rows, for each two of them."""
-
-    def __init__(self, pairs: Sums, height: int) -> None:
-        super().__init__(pairs)
-        self.height = height
+    """The sums of each two rows."""
 
 
 class _Block(NamedTuple):
     """The vectors of columns that a tile takes, from the panel numbered `panel` on.
 
     While it is read, the address in `ahead` is prefetched, and moves on by the value beside it.
+    The activations of the tile's `rows` lie at those offsets.
     """
 
     spans: list[Span]
     panel: Index
     ahead: tuple[Variable, Value] | None = None
+    rows: Sequence[Index] = ()
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,33 @@ class _ProductWriter:
     def _panel_elements(self) -> Index:
         return self.k.size(self.between_panels)
 
+    def loosened(self) -> _ProductWriter:
+        k, plan, problem = self.k, self.plan, self.problem
+        line, run = problem.line, problem.run
+        rows = line.extent
+        if not isinstance(rows, int):
+            rows = k.loose(rows, dims.split_factor(rows)[0] if plan.few_rows == "apart" else 1)
+        if plan.tile.rows <= EASY_ROWS:  # a taller one has too few registers for its addresses
+            line = k.loose_row(line, 1)
+        loose = Problem(
+            k.loose_axes(merged(problem.groups)),
+            [*k.loose_axes(problem.pixels[:-1]), Axis(rows, line.strides)],
+            k.loose_row(problem.columns, plan.layout.panel * self._panels_for_one_row),
+            [
+                *k.loose_axes(problem.steps[:-1]),
+                Axis(k.loose(run.extent, LOOSE_UNROLL * plan.layout.depth), run.strides),
+            ],
+        )
+        plan, between = replace(plan, chunk=k.loose(plan.chunk)), k.loose(self.between_panels)
+        return replace(self, plan=plan, problem=loose, between_panels=between)
+
+    @property
+    def _panels_for_one_row(self) -> int:
+        """Enough to fill the pipes."""
+        columns, tile = self.plan.problem.columns.extent, self.plan.tile
+        is_wide = isinstance(columns, int) and self.plan.few_rows == "apart"
+        return max(MAX_VECTORS // tile.vectors, 1) if is_wide else 1
+
     def tasks(self, start: Cursor) -> None:
         k, plan, (*lines, line) = self.k, self.plan, self.problem.pixels
         chunks = line.without_movement(dims.ceil_div(line.extent, plan.chunk))
@@ -126,10 +154,10 @@ class _ProductWriter:
         groups, pixels = merged(self.problem.groups), [*lines, chunks]
         panels = line.without_movement(count)
         axes = [*groups, panels, *pixels] if plan.panels_first else [*groups, *pixels, panels]
-        may_be_short = can_be_shorter(line.extent, plan.tile.rows)
+        may_be_short = plan.few_rows == "apart"
         with k.nest(axes, start) as (cursor, positions):
             panel = positions.pop(len(groups) if plan.panels_first else -1)
-            *line_numbers, first = *positions[len(groups) : -1], positions[-1] * plan.chunk
+            *line_numbers, first = *positions[len(groups) : -1], positions[-1] * k.size(plan.chunk)
             rows = k.size(line.extent)
             with k.when(not may_be_short or rows >= plan.tile.rows):
                 for at, block in self._blocks(cursor, panel, 1):
@@ -147,7 +175,7 @@ class _ProductWriter:
         """How many of a panel's tiles come before this task, and how many there are."""
         k, height, (*lines, line) = self.k, self.plan.tile.rows, self.problem.pixels
         if not self.plan.panels_first:
-            return 0, lesser(rows, self.plan.chunk) // height
+            return 0, lesser(rows, k.size(self.plan.chunk)) // height
         per_line = k.size(dims.ceil_div(line.extent, height))
         before: Index = 0
         for axis, number in zip(lines, line_numbers, strict=True):
@@ -189,33 +217,38 @@ class _ProductWriter:
 
     def _rows(self, cursor: Cursor, block: _Block, first: Index) -> None:
         """The tiles of one chunk of the line."""
-        k, line, tile, chunk = self.k, self.problem.line, self.plan.tile, self.plan.chunk
+        k, line, tile, chunk = (
+            self.k,
+            self.problem.line,
+            self.plan.tile,
+            self.k.size(self.plan.chunk),
+        )
         rows, rest = k.size(line.extent), k.size(line.extent % tile.rows)
         end = rows - rest if tile.tail else rows
+        last = lesser(rows, tile.rows) - 1 if self.plan.few_rows == "repeated" else tile.rows - 1
         with k.loop(lesser(first + chunk, end), start=first, step=tile.rows) as row:
-            overlapped = row if rest == 0 or tile.tail else lesser(row, rows - tile.rows)
-            self._tile(k.moved(cursor, line, overlapped), tile.rows, block)
+            overlapped = row if rest == 0 or tile.tail else lesser(row, rows - (last + 1))
+            self._tile(k.moved(cursor, line, overlapped), tile.rows, block, last)
         if tile.tail and isinstance(rest, int) and rest:
             with k.when(first + chunk >= rows):
-                self._tile(k.moved(cursor, line, end), rest, block)
+                self._tile(k.moved(cursor, line, end), rest, block, rest - 1)
 
     def _few_rows(self, cursor: Cursor, panel: Index) -> None:
-        """Fewer rows than a tile has go by the number that they are sure to be a multiple of.
-
-        A single one takes enough panels to fill the pipes.
-        """
+        """Fewer rows than a tile has go by the number that they are sure to be a multiple of."""
         k, line = self.k, self.problem.line
         height = max(dims.split_factor(line.extent)[0], 1)
-        is_wide = isinstance(self.problem.columns.extent, int) and height == 1
-        panels = max(MAX_VECTORS // self.plan.tile.vectors, 1) if is_wide else 1
+        panels = self._panels_for_one_row if height == 1 else 1
         with k.when(k.value(panel % panels).equals(0)):
             for at, block in self._blocks(cursor, panel, panels):
                 with k.loop(k.size(line.extent), step=height) as row:
-                    self._tile(k.moved(at, line, row), height, block)
+                    self._tile(k.moved(at, line, row), height, block, height - 1)
 
-    def _tile(self, cursor: Cursor, height: int, block: _Block) -> None:
+    def _tile(self, cursor: Cursor, height: int, block: _Block, last: Index) -> None:
+        """The rows after the `last` repeat it."""
         k, layout, spans = self.k, self.plan.layout, block.spans
         line, along = self.problem.line, self.problem.columns.strides
+        places = [lesser(row, last) if row else 0 for row in range(height)]
+        block = block._replace(rows=[place * k.size(line.strides[X]) for place in places])
         stored: dict[range, Span] = {}
         biases: list[Value] = []
         for pair in layout.pairs(len(spans)):
@@ -232,12 +265,12 @@ class _ProductWriter:
             self._run(at, held, block)
         if self.extra_steps:
             self._take_extra_steps(cursor[X], sums, block)
-        rows = [k.moved(cursor, line, row)[REST:] for row in range(height)]
+        rows = [k.moved(cursor, line, place)[REST:] for place in places]
         columns = [
             (span, [join([row[vector].value for vector in pair]) for row in sums])
             for pair, span in stored.items()
         ]
-        self.epilogue.store_tile(rows, along[REST:], line.strides[REST:], columns)
+        self.epilogue.store_tile(rows, along[REST:], line.strides[REST:], columns, last)
 
     @contextmanager
     def _in_squares(self, sums: Sums) -> Iterator[Sums]:
@@ -249,15 +282,14 @@ class _ProductWriter:
         pairs = [list(zip(*rows, strict=True)) for rows in zip(sums[::2], lowers, strict=False)]
         for pair in itertools.chain(*pairs):
             regroup(*pair)
-        yield _Squares([list(itertools.chain(*row)) for row in pairs], len(sums))
+        yield _Squares([list(itertools.chain(*row)) for row in pairs])
         for pair in itertools.chain(*pairs):
             regroup(*pair)
 
     def _step_in_squares(self, cursor: Cursor, count: int, sums: _Squares, block: _Block) -> None:
         k, dot = self.k, self.plan.multiplier.dot
         assert dot is not None
-        row_stride = k.size(self.problem.line.strides[X])
-        rows = [(cursor[X] + row * row_stride).load(dot.depth, count) for row in range(sums.height)]
+        rows = [(cursor[X] + offset).load(dot.depth, count) for offset in block.rows]
         pairs = [
             join([rows[first], rows[min(first + 1, len(rows) - 1)]])
             for first in range(0, len(rows), 2)
@@ -277,7 +309,7 @@ class _ProductWriter:
             part = [row[vectors] for row in sums]
             with k.loop(end, start=begin) as step:
                 at = x + positions[step].cast(i64), weights + step * (layout.panel * layout.depth)
-                self._step(at, layout.depth, part, _Block(block.spans[vectors], 0))
+                self._step(at, layout.depth, part, _Block(block.spans[vectors], 0, rows=block.rows))
 
     def _run(self, cursor: Cursor, sums: Sums, block: _Block) -> None:
         """The innermost axis of the depth."""
@@ -285,15 +317,16 @@ class _ProductWriter:
         length = k.size(run.extent)
         multiplies = len(sums) * len(block.spans) * self.plan.multiplier.operand_registers
         most = UNROLLED_MULTIPLIES if k.target.policy.unrolls else FEW_MULTIPLIES
-        unroll = max(most // multiplies, 1) if isinstance(length, int) else 1
+        unroll, factor = max(most // multiplies, 1), dims.split_factor(run.extent)[0]
+        sure_steps = factor // depth if isinstance(length, int) or factor % depth == 0 else 1
         if k.isa.loads_first:
             unroll = 1
         elif isinstance(length, int) and length <= 2 * unroll * depth:
-            unroll = max(length // depth, 1)
-        elif isinstance(length, int):  # an even split leaves no steps to write out after the loop
-            unroll = next(n for n in range(unroll, 0, -1) if length // depth % n == 0 or n == 1)
+            unroll = max(sure_steps, 1)
+        else:  # an even split leaves no steps to write out after the loop
+            unroll = next(n for n in range(unroll, 0, -1) if max(sure_steps, 1) % n == 0)
         stride = unroll * depth
-        looped = length if stride == 1 else length - length % stride
+        looped = k.size(run.extent - run.extent % stride)
         # Running pointers would cost WebAssembly's loads their constant offsets.
         with k.loop(looped, step=stride, tight=k.isa.system != "wasm") as position:
             at = k.moved(cursor, run, position)
@@ -314,7 +347,6 @@ class _ProductWriter:
         if isinstance(sums, _Squares):
             self._step_in_squares(cursor, count, sums, block)
             return
-        row_stride = k.size(self.problem.line.strides[X])
         places = [(row, vector) for row in range(len(sums)) for vector in range(len(spans))]
         if len(sums) < len(spans):
             places.sort(key=lambda place: place[1])
@@ -324,7 +356,7 @@ class _ProductWriter:
             if vector not in weights:
                 weights[vector] = self._weights(cursor[WEIGHTS], vector, spans[vector])
             if row not in activations:
-                activations[row] = multiplier.broadcast(cursor[X] + row * row_stride, count)
+                activations[row] = multiplier.broadcast(cursor[X] + block.rows[row], count)
             total = sums[row][vector]
             total.value = multiplier.add_products(k, total.value, activations[row], weights[vector])
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from nnkiln import dims
+from nnkiln.codegen.values import MAX_ABREAST
+from nnkiln.dims import Expr, Size
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Node
+from nnkiln.ir.graph import Node, Value
 from nnkiln.ir.layout import total
 from nnkiln.ir.types import i32, u8
 from nnkiln.kernels.expression import Epilogue
@@ -15,11 +18,16 @@ from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH
 from nnkiln.kernels.product.multiplier import Multiplier
 from nnkiln.kernels.product.outliers import budgeted_dot
 from nnkiln.kernels.product.problem import Problem, X
-from nnkiln.kernels.product.tiling import Tile, choose_tile
+from nnkiln.kernels.product.tiling import EASY_ROWS, Tile, can_be_shorter, choose_tile
 from nnkiln.kernels.product.weights import PanelLayout, is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
 from nnkiln.targets import Target
 from nnkiln.targets.products import find_dot
+
+# A tile of so many steps hides the cost of sizes that are not in the code.
+MIN_LOOSE_STEPS = 32
+# A line that is shorter than the tile has code of its own, or else its last row fills the tile.
+FewRows: TypeAlias = Literal["never", "apart", "repeated"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class ProductPlan:
 
     With `panels_first`, a panel meets all the pixels before the next one begins. Where weights
     are too large to stay in the cache, each step `prefetches` that many lines of the next panel.
+    One that `is_loose` takes its sizes as arguments, so that other layers share its code.
     """
 
     problem: Problem
@@ -36,8 +45,10 @@ class ProductPlan:
     layout: PanelLayout
     packed: bool
     prefetches: int
-    chunk: int
+    chunk: Size
     panels_first: bool
+    few_rows: FewRows
+    is_loose: bool
 
 
 def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue) -> ProductPlan:
@@ -60,6 +71,8 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     paired = (narrows or epilogue.is_curved) and isinstance(columns, int)
     dealt = paired and bias.dtype == i32 and packed and weights.constant is not None
     together = 2 if paired else target.isa.lanes(bias.dtype) // lanes
+    if paired and epilogue.is_curved and tile.vectors % MAX_ABREAST == 0:
+        together = MAX_ABREAST if columns % (MAX_ABREAST * lanes) == 0 else together
     layout = PanelLayout(lanes, tile.vectors, multiplier.depth, together, dealt)
 
     weight_bytes = dims.estimate(weights.type.size) * stored_type(weights).itemsize
@@ -80,7 +93,30 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     step_lines = layout.panel * layout.depth * stored_type(weights).itemsize / ALIGNMENT
     tiles = dims.estimate(dims.ceil_div(total(problem.pixels), tile.rows))
     prefetches = math.ceil(step_lines / max(tiles, 2)) if streamed else 0
-    return ProductPlan(problem, multiplier, tile, layout, packed, prefetches, chunk, panels_first)
+    is_short, picture = can_be_shorter(problem.line.extent, tile.rows), _picture_of(node)
+    open_sides = sum(isinstance(n, Expr) for n in picture.shape[1:-1]) if picture is not None else 0
+    # A signal may come a step at a time, but a picture is seldom only a few pixels wide.
+    repeats = open_sides > 1 and tile.rows <= EASY_ROWS and multiplier.rows == 1
+    few_rows: FewRows = "never" if not is_short else "repeated" if repeats else "apart"
+    is_loose = open_sides > 0 and packed and steps >= MIN_LOOSE_STEPS
+    return ProductPlan(
+        problem,
+        multiplier,
+        tile,
+        layout,
+        packed,
+        prefetches,
+        chunk,
+        panels_first,
+        few_rows,
+        is_loose,
+    )
+
+
+def _picture_of(node: Node) -> Value | None:
+    """What a convolution reads, whether directly or by Winograd's algorithm."""
+    points = node.inputs[0].produced_by(ops.WinogradInput)
+    return points[1][0] if points else node.inputs[0] if isinstance(node.op, ops.Conv) else None
 
 
 def _multiplier(target: Target, node: Node, problem: Problem) -> Multiplier:
