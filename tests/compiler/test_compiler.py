@@ -48,6 +48,35 @@ def test_equal_kernels_are_compiled_once_and_the_workspace_is_reused():
     assert dims.evaluate(long.workspace_bytes, {"n": 10}) <= 10 * 3 * 16 * 16 * 8 * 4
 
 
+def test_layers_of_an_open_picture_share_kernels_whatever_their_channels():
+    x = random_array(RANDOM, (1, 3, 4, 64), "float32")
+
+    def layers(count):
+        def function(x):
+            for outputs in range(128, 128 + 64 * count, 64):
+                weights = build.constant(np.ones((1, 2, x.shape[-1], outputs), np.float32))
+                padded = build.pad(x, (0, 1, 1, 0), (0, 0, 0, 0))
+                x = build.conv(padded, weights, strides=(1, 1), dilations=(1, 2))
+            return x
+
+        return compile_network(network(function, [x], {(0, 1): "h", (0, 2): "w"}), HOST)
+
+    few, many = (len(layers(count).image.functions) for count in (4, 10))
+    assert many <= few + 3
+
+
+def test_a_batch_is_widened_an_item_at_a_time():
+    x = random_array(RANDOM, (4, 24, 24, 64), "int8")
+    weights = random_array(RANDOM, (3, 3, 1, 64), "int8")
+
+    def depthwise(x):
+        return build.conv(x, build.constant(weights), strides=(1, 1), dilations=(1, 1), groups=64)
+
+    program = check(depthwise, [x], HOST, {(0, 0): "n"})
+    few, many = (dims.evaluate(program.workspace_bytes, {"n": n, THREADS: 1}) for n in (2, 20))
+    assert few == many
+
+
 def test_a_chain_of_elementwise_nodes_is_one_kernel():
     def gelu(x):
         return x * 0.5 * (build.apply("erf", x / 2**0.5) + 1)

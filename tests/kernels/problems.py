@@ -112,6 +112,26 @@ def winograd_convolutions(draw):
     )
 
 
+@st.composite
+def open_pictures(draw):
+    """Two layers whose sizes are all arguments, on pictures that may be narrower than a tile."""
+    random, channels = draw(RANDOM), st.sampled_from([16, 32, 64, 72])
+    sides = draw(st.integers(1, 3)), draw(SMALL | st.just(23))
+    x = random_array(random, (draw(st.integers(1, 2)), *sides, draw(channels)), f32)
+    taps, outputs, is_curved = draw(st.sampled_from([1, 3])), draw(channels), draw(st.booleans())
+    seed = random.integers(2**16)
+
+    def function(x):
+        weights = np.random.default_rng(seed)
+        y = convolved(x, weights, (taps, taps), 1, outputs=outputs)
+        y = y * build.apply("sigmoid", y) if is_curved else y
+        return build.transpose(convolved(build.concat([y, x], 3), weights, (3, 3), 2), (0, 3, 1, 2))
+
+    return Problem(
+        function, [x], {(0, axis): f"n{axis}" for axis in range(draw(st.integers(0, 2)), 3)}
+    )
+
+
 def convolved(x, random, window, stride, dilation=1, outputs=None, groups=1):
     outputs = outputs or x.shape[-1]
     shape = (*window, x.shape[-1] // groups, outputs)
@@ -281,6 +301,7 @@ def movements(draw):
             build.pad(build.concat([x, flipped, x], axis), before, after, 1),
             build.gather(flipped, build.check_index(indices, x.shape[axis]), axis),
             build.scatter(x, rows, flipped, "max"),
+            build.scatter(x, build.check_index(rows - x.shape[0], x.shape[0]), flipped),
             build.iota(x.shape[axis], i32),
         )
 
@@ -432,6 +453,7 @@ FAMILIES = {
     "convolution": convolutions(),
     "depthwise": convolutions(depthwise=True),
     "winograd": winograd_convolutions(),
+    "open picture": open_pictures(),
     "matmul": matrix_products(),
     "reduction": reductions(),
     "pool": pools(),

@@ -37,7 +37,7 @@ def each_family_on(candidates):
 
 @each_family_on(TARGETS)
 def test_kernel_equals_its_reference(family, target):
-    examples = (24 if target == HOST else 8) // (2 if family == "winograd" else 1)
+    examples = (24 if target == HOST else 8) // (2 if family in ("winograd", "open picture") else 1)
 
     @seeded(examples)
     @given(FAMILIES[family])

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from runtime.models import loaded, python_frames, source
-from support import shared
+from runtime.models import loaded, python_frames, resident_bytes, source
+from support import needs_proc, shared
 
 import nnkiln
 from nnkiln import Dim, InvalidInput, targets
@@ -90,6 +90,30 @@ def test_results_are_ordered_fresh_and_owned(pair):
     assert all(array.flags.owndata and array.flags.writeable for array in second.values())
     x = X.ravel()
     assert not np.shares_memory(nnkiln.load(source("identity"))(x), x)
+
+
+def test_a_large_result_that_the_data_sizes_outlives_later_runs_and_its_model():
+    model, x = nnkiln.load(source("nonzero")), np.ones(300_000, np.int32)
+    first = model(x)[0]
+    x[:100] = 0
+    second = model(x)[0]
+    assert not first.flags.owndata, "it was copied"
+    second[0, 0] = -1
+    model.unload()
+    del model
+    gc.collect()
+    np.testing.assert_array_equal(first, [np.arange(300_000)])
+    np.testing.assert_array_equal(second, [[-1, *range(101, 300_000)]])
+
+
+@needs_proc
+def test_such_results_are_freed():
+    model, x = nnkiln.load(source("nonzero")), np.ones(1_000_000, np.int32)
+    model(x)
+    before = resident_bytes()
+    for _ in range(30):
+        model(x)
+    assert resident_bytes() - before < 10 * 8 * x.size
 
 
 def test_inputs_are_matched_by_name(runtime):

@@ -12,7 +12,7 @@ from nnkiln.codegen.emitter import Emitter, Register
 from nnkiln.codegen.llvm import LlvmEmitter, on_cpu
 from nnkiln.codegen.scalars import multiply_high
 from nnkiln.codegen.values import Index, Number, Pointer, Value, join, split
-from nnkiln.ir.types import Array, DType, i8, i16, i32, i64, u8
+from nnkiln.ir.types import Array, DType, i8, i16, i32, i64, u8, u16
 from nnkiln.targets.instructions import Dot, InstructionSet
 
 
@@ -165,6 +165,8 @@ class Function(Body):
             parts = split(index, index.lanes // lanes)
             return join([self.look_up_bytes(table, part) for part in parts])
         whole = index.resized(lanes)
+        if self.isa.word_permute is not None:
+            return self._look_up_in_words(table, whole).resized(index.lanes).bitcast(table.dtype)
         rows = np.tile(table.view(u8).reshape(16, 16), lanes // 16).tolist()
         found = [
             self._intrinsic(self.isa.byte_shuffle, lanes, whole.like(row), whole & 15, dtype=u8)
@@ -174,6 +176,22 @@ class Function(Body):
             is_set = (whole << (7 - bit)).bitcast(i8) < 0
             found = [is_set.select(b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
         return found[0].resized(index.lanes).bitcast(table.dtype)
+
+    def _look_up_in_words(self, table: Array, index: Value) -> Value:
+        """The table fills four vectors. Even and odd bytes each find their pair of entries."""
+        assert self.isa.word_permute is not None
+        words = index.bitcast(u16)
+        quarters = [words.like(part) for part in table.view("<u2").reshape(4, -1).tolist()]
+        pairs = []
+        for byte in (words << 8, words):  # in the upper half
+            lower, upper = (
+                self._intrinsic(self.isa.word_permute, words.lanes, a, byte >> 9, b, dtype=u16)
+                for a, b in (quarters[:2], quarters[2:])
+            )
+            pairs.append((byte.bitcast(i16) < 0).select(upper, lower))
+        even = pairs[0] >> (words << 3 & 8) & 0xFF
+        odd = pairs[1] << (~words >> 5 & 8) & 0xFF00
+        return (even | odd).bitcast(u8)
 
     def _intrinsic(self, name: str, lanes: int, *operands: Value, dtype: DType = i32) -> Value:
         registers = [operand.register for operand in operands]

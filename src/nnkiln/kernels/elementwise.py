@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
@@ -35,15 +35,21 @@ def vector_lanes(k: Kernel, dtypes: Sequence[DType], row: Axis) -> int:
 
 
 def row_spans(
-    k: Kernel, outer: Sequence[Axis], row: Axis, cursor: Cursor, lanes: int, together: int = 1
+    k: Kernel,
+    outer: Sequence[Axis],
+    row: Axis,
+    cursor: Cursor,
+    lanes: int,
+    together: int = 1,
+    find_row: Callable[[Cursor], Cursor] = lambda at: at,
 ) -> Iterator[tuple[Cursor, Span]]:
     """The kernel's nest over all rows and along each. Use it like `Function.spans`.
 
-    As far as they go, spans are of `together` vectors.
+    As far as they go, spans are of `together` vectors. `find_row` may move each row's cursor.
     """
     if k.target.policy.is_device:
         with k.nest([*outer, row.without_movement(row.extent)], cursor) as (at, (*_, position)):
-            yield at, Span(position, 1, 1)
+            yield find_row(at), Span(position, 1, 1)
         return
     wide = lanes * together
     block = lanes * VECTORS_PER_TASK
@@ -51,7 +57,7 @@ def row_spans(
     is_one_task = enough_tasks or dims.at_most(row.extent, block)
     blocks = row.without_movement(1 if is_one_task else dims.ceil_div(row.extent, block))
     with k.nest([*outer, blocks], cursor) as (at, (*_, index)):
-        length, rest = k.size(row.extent), k.size(row.extent % wide)
+        at, length, rest = find_row(at), k.size(row.extent), k.size(row.extent % wide)
         whole = length - rest
         if whole != 0:
             end = whole if is_one_task else lesser(index * block + block, whole)
@@ -76,7 +82,7 @@ def elementwise(k: Kernel, group: Group) -> None:
         return
     is_long = set(row.strides) <= {0, 1} and not dims.at_most(row.extent, lanes * MAX_ABREAST - 1)
     together = MAX_ABREAST if epilogue.is_curved and is_long else 1
-    if outer and k.loosens(shape):
+    if outer and k.loosens(shape, is_light=True):
         outer, row = k.loose_axes(outer), k.loose_row(row, lanes * together)
     for cursor, span in row_spans(k, outer, row, epilogue.cursor, lanes, together):
         epilogue.store(cursor, row.strides, span)
@@ -103,7 +109,7 @@ def _transposing(
     are_near = all(dims.at_most(stride * size, NEAR_BYTES) for stride in row.strides)
     per_task = TRANSPOSED_PER_TASK if are_near else max(ALIGNMENT // size, lanes)
     side = min(lanes, across.extent) if isinstance(across.extent, int) else lanes
-    if k.loosens(epilogue.result.shape):
+    if k.loosens(epilogue.result.shape, is_light=True):
         outer, across = k.loose_axes(outer), k.loose_row(across, side)
         row = Axis(row.extent if isinstance(row.extent, int) else k.loose(row.extent), row.strides)
     blocks = Axis(dims.ceil_div(across.extent, side), tuple(s * side for s in across.strides))

@@ -13,11 +13,11 @@ from nnkiln.codegen import scalars
 from nnkiln.codegen.body import Span
 from nnkiln.codegen.maths import exponentials
 from nnkiln.codegen.values import MAX_ABREAST, Index, Value, join, lesser, split
-from nnkiln.dims import Shape
+from nnkiln.dims import Shape, Size
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Group, Node, uniform_value
 from nnkiln.ir.layout import Axis
-from nnkiln.ir.op import Message, located
+from nnkiln.ir.op import Message, Rule, located
 from nnkiln.ir.types import DType, boolean, extremes, f16, f32, i8, i32, i64, u8
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.targets import Target
@@ -176,11 +176,14 @@ class Expression:
                 position = (x < 0).select(x + extent, x) if wrap else x
                 outside = (position < 0) | (position >= extent)
                 real = position.like(list(span.order or range(x.lanes))) < span.active
-                rule = Message("an index is out of range for {} positions", size)
-                self.k.fail_if(outside & real, located(node.origins, rule))
+                self.k.fail_if(outside & real, out_of_range(node, size))
                 return outside.select(0, position)
         assert isinstance(node.op, ops.Copy), node.op
         return x
+
+
+def out_of_range(node: Node, extent: Size) -> Rule:
+    return located(node.origins, Message("an index is out of range for {} positions", extent))
 
 
 def _clamp(x: Value, low: float, high: float) -> Value:

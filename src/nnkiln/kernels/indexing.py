@@ -9,9 +9,9 @@ from nnkiln.codegen.values import Value, Variable, join
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, Node
 from nnkiln.ir.layout import Axis, axes_of, split_last
-from nnkiln.ir.types import f16, f32, i64
+from nnkiln.ir.types import f16, f32, i64, u64
 from nnkiln.kernels.elementwise import MAX_STRIDED_LANES, row_spans, vector_lanes
-from nnkiln.kernels.expression import Epilogue
+from nnkiln.kernels.expression import Epilogue, out_of_range
 from nnkiln.kernels.kernel import Cursor, Kernel
 
 
@@ -60,16 +60,19 @@ def gather(k: Kernel, group: Group) -> None:
     k.work = node.output.type.size * (taps.extent + epilogue.instructions // 4)
     k.work //= lanes if by_rows else 1
 
+    def offsets_of(index: Value) -> tuple[Value, Value]:
+        """Of the clamped indices, and whether they were in range."""
+        inside = index.at_least(0).at_most(k.size(data.shape[axis] - 1))
+        return inside * k.size(data.strides[axis]), inside.equals(index)
+
     def picked(at: Cursor, span: Span) -> tuple[Value, Value]:
-        """The elements, and whether their indices were in range."""
-        last, stride = k.size(data.shape[axis] - 1), k.size(data.strides[axis])
-        index = k.read(at[1], row.strides[1], span)
-        inside = index.at_least(0).at_most(last)
-        offsets = inside * stride
-        if index.lanes == 1:
-            return k.read(at[0] + offsets, row.strides[0], span), inside.equals(index)
-        values = join([at[0][offsets.lane(lane)] for lane in range(span.lanes)])
-        return values, inside.equals(index)
+        offsets, is_inside = offsets_of(k.read(at[1], row.strides[1], span))
+        if offsets.lanes == 1:
+            return k.read(at[0] + offsets, row.strides[0], span), is_inside
+        return join([at[0][offsets.lane(lane)] for lane in range(span.lanes)]), is_inside
+
+    def find_row(at: Cursor) -> Cursor:
+        return (at[0] + offsets_of(at[1].load())[0], *at[1:])
 
     def blended(at: Cursor, span: Span) -> Value:
         dtype = f32 if data.dtype == f16 else data.dtype
@@ -83,7 +86,11 @@ def gather(k: Kernel, group: Group) -> None:
                 total.value = is_inside.select(more, total.value)
         return total.value.cast(data.dtype)
 
-    is_long = by_rows and is_blend and dims.at_most(2 * lanes, row.extent)
+    if by_rows and not is_blend:
+        for at, span in row_spans(k, outer, row, cursor, lanes, find_row=find_row):
+            epilogue.store(at[own:], row.strides[own:], span, k.read(at[0], row.strides[0], span))
+        return
+    is_long = by_rows and dims.at_most(2 * lanes, row.extent)
     for at, span in row_spans(k, outer, row, cursor, lanes, 2 if is_long else 1):
         values = blended(at, span) if is_blend else picked(at, span)[0]
         epilogue.store(at[own:], row.strides[own:], span, values)
@@ -96,9 +103,14 @@ def scatter(k: Kernel, node: Node) -> None:
     outer, row = split_last(axes_of(out.shape[1:], [updates.strides[1:], out.strides[1:]]), 2)
     with k.nest([], ()), k.loop(k.size(indices.shape[0])) as update:
         index = indices.pointer[update * k.size(indices.strides[0])]
+        extent = k.size(out.shape[0])
+        index = (index < 0).select(index + extent, index) if node.op.check == "wrapping" else index
+        is_inside = index.cast(u64) < k.value(extent).cast(u64)
+        if node.op.check != "none":
+            k.fail_if(~is_inside, out_of_range(node, out.shape[0]))
         source = updates.pointer + update * k.size(updates.strides[0])
         destination = out.pointer + index * k.size(out.strides[0])
-        with k.when((index >= 0) & (index < k.size(out.shape[0]))):
+        with k.when(is_inside):
             with k.loops(outer, (source, destination)) as ((new, old), _):
                 for span in k.spans(k.size(row.extent), vector_lanes(k, [out.dtype], row)):
                     values = k.read(new, row.strides[0], span)

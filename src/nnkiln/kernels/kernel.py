@@ -149,10 +149,13 @@ class Kernel(Function):
         terms = (math.prod(map(self._atom, atoms)) * factor for atoms, factor in size.terms)
         return self.code.once(size, lambda: self.value(sum(terms)))
 
-    def loosens(self, sizes: Iterable[Size]) -> bool:
-        """Whether to take fixed sizes as arguments too, which pays where some are open anyway."""
-        policy = self.target.policy
-        return policy.has_tasks and not policy.is_device and bool(dims.dims_in(sizes))
+    def loosens(self, shape: Shape, *, is_light: bool = False) -> bool:
+        """Whether to take fixed sizes as arguments too, which pays where some are open anyway.
+
+        A kernel that `is_light` shows the cost sooner, so it waits for two open sizes.
+        """
+        policy, open_sizes = self.target.policy, sum(isinstance(size, Expr) for size in shape)
+        return policy.has_tasks and not policy.is_device and open_sizes > is_light
 
     def loose(self, size: Size, unit: int = 1) -> Size:
         """Stands for `size`, of which the code then knows at most that `unit` divides it."""
@@ -208,21 +211,47 @@ class Kernel(Function):
             shared += 1
         self.tasks = dims.substitute(total(axes[:shared]), self._loose)
         _, begin, end = self.parameters
-        with self.loop(end, start=begin) as task:
-            cursor, positions = self.locate(axes[:shared], cursor, task)
+        with self._tasks(axes[:shared], cursor, begin, end) as (cursor, positions):
             with self.loops(axes[shared:], cursor) as (inner, rest):
                 yield inner, positions + rest
+
+    @contextmanager
+    def _tasks(
+        self, axes: Sequence[Axis], cursor: Cursor, begin: Value, end: Value
+    ) -> Iterator[tuple[Cursor, list[Index]]]:
+        """Dividing by an open size is slow, so there the first task's place is counted on."""
+        if all(isinstance(axis.extent, int) for axis in axes[1:]):
+            with self.loop(end, start=begin) as task:
+                yield self.locate(axes, cursor, task)
+            return
+        counters = list(map(self.variable, self._digits(axes, begin)))
+        with self.loop(end, start=begin):
+            yield self._at(axes, cursor, [counter.value for counter in counters])
+            carry: Index = 1
+            for axis, counter in zip(axes[:0:-1], counters[:0:-1], strict=True):
+                if axis.extent != 1:
+                    wraps = (counter.value + carry).equals(self.size(axis.extent))
+                    counter.value = wraps.select(0, counter.value + carry)
+                    carry = wraps.cast(self.word)
+            counters[0].value += carry
 
     def locate(
         self, axes: Sequence[Axis], cursor: Cursor, iteration: Index
     ) -> tuple[Cursor, list[Index]]:
         """What `loops` would yield in that iteration."""
+        return self._at(axes, cursor, self._digits(axes, iteration))
+
+    def _digits(self, axes: Sequence[Axis], iteration: Index) -> list[Index]:
         positions: list[Index] = []
         for axis in reversed(axes[1:]):
             iteration, position = self.divide(iteration, self.size(axis.extent))
             positions.insert(0, position)
-        positions[:0] = [iteration][: len(axes)]
-        positions = [0 if a.extent == 1 else p for a, p in zip(axes, positions, strict=True)]
+        return [iteration, *positions][: len(axes)]
+
+    def _at(
+        self, axes: Sequence[Axis], cursor: Cursor, digits: Sequence[Index]
+    ) -> tuple[Cursor, list[Index]]:
+        positions = [0 if a.extent == 1 else p for a, p in zip(axes, digits, strict=True)]
         for axis, position in zip(axes, positions, strict=True):
             cursor = self.moved(cursor, axis, position)
         return cursor, positions

@@ -35,7 +35,7 @@ def border(k: Kernel, node: Node) -> None:
         inner = []
     unit = 1 if inner else lanes
     is_even = all(size % unit == 0 for size in (near, kept, along.extent))
-    if k.loosens(out.shape):
+    if k.loosens(out.shape, is_light=True):
         outer, windows = k.loose_axes(outer), [(k.loose(a), k.loose(b)) for a, b in windows]
         along, near, kept = k.loose_row(along, 1), k.loose(near), k.loose(kept)
     length = k.size(along.extent)

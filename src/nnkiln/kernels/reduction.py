@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from nnkiln import dims
@@ -86,6 +87,13 @@ class Running:
         block, is_whole = self._block.value, not self._has_blocks and self._bound is None
         return block if is_whole else self._r.combine(block, self._earlier.value)
 
+    def across(self) -> Value:
+        """The `result`'s lanes, combined."""
+        if self._bound is None:
+            return self.result().across(self._r.combine)
+        aside = self._earlier.value
+        return aside.differs(aside).any().select(math.nan, self._block.value.across(self._bound))
+
 
 def reduction(k: Kernel, group: Group) -> None:
     """Vectors lie along the reduced axes where those are contiguous, else along the kept ones."""
@@ -111,8 +119,7 @@ def reduction(k: Kernel, group: Group) -> None:
                     if span.active != lanes:
                         values = first_lanes(k.value(span.active), lanes).select(values, identity)
                     running.add(values)
-            result = running.result().across(combine)
-            epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), result)
+            epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), running.across())
         return
 
     window = merged(r.reduced)

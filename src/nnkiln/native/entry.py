@@ -17,6 +17,7 @@ from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.ir.types import i32
 from nnkiln.native.library import (
     Library,
+    aligned,
     attempt,
     call_with_status,
     items,
@@ -89,21 +90,15 @@ def require_room(f: Function, workspace: Record, late: Index) -> Value:
     return shortage_of(needed)
 
 
-def _new_array(
-    f: Function, binding: Record, port: Record, shape: Pointer, failure: Value, data: Value
-) -> Value:
-    """It owns its memory, unless that is at `data`."""
+def _new_array(f: Function, binding: Record, port: Record, shape: Pointer, data: Value) -> Value:
+    """It owns its memory, unless that is at `data`. 0 if NumPy has raised."""
     f.do("Py_IncRef", port["dtype"])  # NumPy takes this reference
     absent = f.variable(0)
     with f.loop(port["rank"]) as axis:
         absent.value += (shape[axis] < 0).select(1, 0)
     kind = (binding["array_type"], port["dtype"], port["rank"] - absent.value)
     flags = data.equals(0).select(0, WRITEABLE)
-    made = f.call(binding["new_array"], *kind, shape + absent.value, 0, data, flags, 0)
-    with f.when(made.equals(0)):
-        f.do("PyErr_Clear")
-        f.give(failure)
-    return made
+    return f.call(binding["new_array"], *kind, shape + absent.value, 0, data, flags, 0)
 
 
 @library.function
@@ -123,7 +118,7 @@ def bind_inputs(f: Function, bound: Value, address: Value, arguments: Value) -> 
 
 @library.function
 def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None:
-    """Makes the arrays that the run writes; or, afterwards, copies of the `late` results."""
+    """Makes the arrays that the run writes; or, afterwards, those of the `late` results."""
     binding, workspace = f.record(bound, Binding), f.record(address, Workspace)
     instance = f.record(binding["instance"], Instance)
     shortage = require_room(f, workspace, late)
@@ -136,7 +131,7 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
             port = port_record(f, instance, instance["inputs"] + index)
             shape = f.pointer(workspace["output_shapes"]) + position.value
             with f.when(port["late"].equals(late)):
-                size = tensor_bytes(f, shape, port) + (ALIGNMENT - 1) & -ALIGNMENT
+                size = aligned(tensor_bytes(f, shape, port))
                 yield index, port, shape, size * port["extends"]
             position.value += port["rank"]
 
@@ -146,18 +141,28 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
             free.value += size
         block.value = f.call("take_block", bound, free.value + ALIGNMENT)
         with f.when(block.value.differs(0)):
-            free.value = f.record(block.value, ArrayObject)["data"] + (ALIGNMENT - 1) & -ALIGNMENT
+            free.value = aligned(f.record(block.value, ArrayObject)["data"])
     with each_output() as (index, port, shape, size):
         tensor = f.pointer(workspace["tensors"]) + (instance["inputs"] + index)
-        is_view = block.value.differs(0) & size.differs(0)
-        made = _new_array(f, binding, port, shape, shortage, is_view.select(free.value, 0))
-        f.pointer(workspace["objects"])[index] = made
-        with f.when(is_view):
-            f.do("Py_IncRef", block.value)  # NumPy takes this reference
-            f.do(binding["set_base"], made, block.value)
+        owner, start = f.variable(0), f.variable(0)
+        with f.when(block.value.differs(0) & size.differs(0)):
+            f.do("Py_IncRef", block.value)
+            owner.value, start.value = block.value, free.value
             free.value += size
+        with f.when(late.differs(0) & owner.value.equals(0)):
+            filled = tensor_bytes(f, shape, port)
+            owner.value = f.call("hand_over_block", bound, address, tensor[0], filled)
+            start.value = owner.value.equals(0).select(0, tensor[0])
+        made = _new_array(f, binding, port, shape, start.value)
+        with f.when(made.equals(0)):
+            f.do("PyErr_Clear")
+            f.do("Py_DecRef", owner.value)
+            f.give(shortage)
+        f.pointer(workspace["objects"])[index] = made
+        with f.when(owner.value.differs(0)):
+            f.do(binding["set_base"], made, owner.value)  # NumPy takes this reference
         data = f.record(made, ArrayObject)["data"]
-        with f.when(late.differs(0)):
+        with f.when(late.differs(0) & data.differs(tensor[0])):
             f.do("memmove", data, tensor[0], tensor_bytes(f, shape, port))
         tensor[0] = data
 

@@ -7,7 +7,7 @@ import ctypes
 from nnkiln.codegen.function import Function, Record
 from nnkiln.codegen.values import Index, Value
 from nnkiln.native.entry import port_record, tensor_bytes
-from nnkiln.native.library import Library, shortage_of
+from nnkiln.native.library import Library, aligned, shortage_of
 from nnkiln.native.system import nanoseconds, system
 from nnkiln.program.abi import (
     ALIGNMENT,
@@ -103,7 +103,7 @@ def reserve_block(f: Function, host: Value, number: Value, size: Value) -> None:
     address, capacity = block[0], block[1]
     workspace["largest_block"] = workspace["largest_block"].at_least(size)
     with f.when(address.differs(0) & (size <= capacity)):
-        f.give(address)
+        f.give(aligned(address))
     limit = f.record(workspace["instance"], Instance)["memory_limit"]
     others = workspace["capacity"] + workspace["reserved"] - capacity
     room = limit - others
@@ -111,13 +111,16 @@ def reserve_block(f: Function, host: Value, number: Value, size: Value) -> None:
     with f.when(size > room):
         f.give(0)
     wanted = (capacity * 2).at_most(room).at_least(size).at_least(ALIGNMENT)
-    grown = f.call("realloc", address, wanted)
+    grown = f.call("realloc", address, wanted + ALIGNMENT)
     with f.when(grown.differs(0)):
+        content = grown + (aligned(address) - address)
+        with f.when(content.differs(aligned(grown))):
+            f.do("memmove", aligned(grown), content, capacity)
         block[0] = grown
         block[1] = wanted
         workspace["reserved"] += wanted - capacity
         workspace["needed"] = 0
-    f.give(grown)
+    f.give(aligned(grown))
 
 
 @library.function
@@ -239,7 +242,7 @@ def prepare(f: Function, address: Value) -> None:
             f.give(shortage)
         f.call("free", workspace["allocation"])
         workspace["allocation"] = f.call("malloc", size + ALIGNMENT)
-        workspace["memory"] = (workspace["allocation"] + (ALIGNMENT - 1)) & -ALIGNMENT
+        workspace["memory"] = aligned(workspace["allocation"])
         workspace["capacity"] = workspace["memory"].equals(0).select(0, size)
         with f.when(workspace["memory"].equals(0)):
             f.give(shortage)

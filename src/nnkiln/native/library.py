@@ -11,7 +11,7 @@ from nnkiln.codegen.function import Function
 from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Index, Pointer, Value
 from nnkiln.ir.types import i64
-from nnkiln.program.abi import Status
+from nnkiln.program.abi import ALIGNMENT, Status
 
 Writer = TypeVar("Writer", bound=Callable[..., None])
 
@@ -70,3 +70,8 @@ def call_with_status(f: Function, function: Value, status: Value) -> Value:
         result.value = f.call("PyObject_Vectorcall", function, argument, 1, 0)
         f.do("Py_DecRef", argument[0])
     return result.value
+
+
+def aligned(address: Value) -> Value:
+    """The next start of a cache line."""
+    return (address + (ALIGNMENT - 1)) & -ALIGNMENT

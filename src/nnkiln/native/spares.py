@@ -1,15 +1,16 @@
-"""Memory for the outputs that lengthen an input, which a decoder's caller drops at every step.
+"""Memory for large outputs, other than a new array's own. It all needs Python's lock.
 
-Fresh pages took five times as long as copying the cache into them. So these outputs are views of
-one block, and a block whose views have all gone serves a later call. It all needs Python's lock.
+A decoder's caller drops the outputs that lengthen an input at every step, and fresh pages took five
+times as long as copying the cache into them. So these outputs are views of one block, and a block
+whose views have all gone serves a later call. An output that the run sized keeps its own block.
 """
 
 from __future__ import annotations
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Value
-from nnkiln.native.library import Library
-from nnkiln.program.abi import SPARE_BLOCKS, ArrayObject, Binding
+from nnkiln.native.library import Library, aligned, call_with_status
+from nnkiln.program.abi import BLOCK_WORDS, SPARE_BLOCKS, ArrayObject, Binding, Instance, Workspace
 
 library = Library()
 
@@ -44,3 +45,21 @@ def take_block(f: Function, bound: Value, size: Value) -> None:
         f.give(0)
     f.do("PyList_SetItem", binding["spares"], vacant.value, made)
     f.give(made)
+
+
+@library.function
+def hand_over_block(f: Function, bound: Value, address: Value, start: Value, size: Value) -> None:
+    """The new owner of the workspace's block that a result mostly fills, or 0."""
+    workspace = f.record(address, Workspace)
+    with f.loop(f.record(workspace["instance"], Instance)["blocks"]) as number:
+        block = f.pointer(workspace["blocks"]) + number * BLOCK_WORDS
+        with f.when(
+            aligned(block[0]).equals(start) & (size >= LEAST_BYTES) & (2 * size >= block[1])
+        ):
+            owner = call_with_status(f, f.record(bound, Binding)["allocation"], block[0])
+            with f.when(owner.equals(0)):
+                f.do("PyErr_Clear")
+                f.give(0)
+            workspace["reserved"] -= block[1]
+            block[0] = block[1] = 0
+            f.give(owner)

@@ -58,7 +58,8 @@ class InstructionSet:
     vectors cannot hold. `registers` are those that a tile of sums and its operands may fill.
     `narrows_in_pairs` says that two vectors are packed into one more cheaply than each is narrowed.
     `pack_intrinsic` names the instruction for that, which LLVM does not always pick unasked.
-    `byte_shuffle` picks each byte from the sixteen around it in another vector.
+    `byte_shuffle` picks each byte from the sixteen around it in another vector, and
+    `word_permute` each 16-bit lane from anywhere in two vectors.
     `fixed_point` names a vector's rounding doubled product, and its rounding shift.
     With `aligned_elements`, every element lies at a multiple of its size. With
     `nan_is_less`, LLVM compiles a vector's `<` to an instruction that also holds for NaN. With
@@ -85,6 +86,7 @@ class InstructionSet:
     narrows_in_pairs: bool = True
     pack_intrinsic: str | None = None
     byte_shuffle: str | None = None
+    word_permute: str | None = None
     fixed_point: tuple[str, str] | None = None
     aligned_elements: bool = False
     nan_is_less: bool = False
@@ -189,6 +191,7 @@ _X86_64_V4 = replace(
     vector_register_class="v",
     pack_intrinsic="llvm.x86.avx512.packssdw.512",
     byte_shuffle="llvm.x86.avx512.pshuf.b.512",
+    word_permute="llvm.x86.avx512.vpermi2var.hi.512",
     registers=32,
     wide_dot=_pmaddwd("llvm.x86.avx512.pmaddw.d.512"),
     budgeted_dot=_pmaddubsw("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),

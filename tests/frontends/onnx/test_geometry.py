@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 from frontends.onnx.graphs import (
     Fixed,
+    assert_close,
     assert_matches_peer,
     fixed,
     floats,
     one_node,
     run_compiled,
 )
+from onnx.reference import ReferenceEvaluator
+from support import run_unoptimised
+
+import nnkiln
 
 SEEDS = 40
 COMPILED_SEEDS = 3
@@ -132,6 +137,18 @@ def determinant(rng):
     return "Det", 11, [floats(*integers(rng, 1, 3, rng.integers(3)), size, size)], {}
 
 
+def columns_to_image(rng):
+    rank = pick(rng, 1, 2, 2, 3)
+    taps, strides, dilations = (np.array(integers(rng, 1, most, rank)) for most in (4, 3, 2))
+    pads = np.array(integers(rng, 0, 1, 2 * rank))
+    image = (taps - 1) * dilations + integers(rng, 1, 7, rank)
+    places = (image + pads[:rank] + pads[rank:] - (taps - 1) * dilations - 1) // strides + 1
+    x = floats(2, pick(rng, 1, 3) * taps.prod(), places.prod())
+    attributes = {"strides": strides, "dilations": dilations, "pads": pads}
+    sizes = [pick(rng, fixed, fixed, np.asarray)(image), fixed(taps)]
+    return "Col2Im", 18, [x, *sizes], {name: row.tolist() for name, row in attributes.items()}
+
+
 PROBLEMS = [
     conv, conv_transpose, max_pool, average_pool, lp_pool, slice_, pad, resize, einsum, unique,
     determinant,
@@ -155,3 +172,21 @@ def test_translation(problem, symbolic):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_compiled(problem, seed):
     assert_matches_peer(*model_for(problem, seed, symbolic=seed % 2), run=run_compiled)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_columns_to_image(symbolic):
+    """Against ONNX's own reference, since ONNX Runtime's sums over three axes may be wrong."""
+    for seed in range(SEEDS):
+        data, feed = model_for(columns_to_image, seed, symbolic)
+        run = run_compiled if seed < COMPILED_SEEDS else run_unoptimised
+        assert_close(run(data, feed), ReferenceEvaluator(data).run(None, feed))
+
+
+@pytest.mark.parametrize("bad", [-6, 5, 2**40])
+def test_a_scatter_that_checks_its_own_indices_names_a_bad_one(bad):
+    x, at = floats(5, 3), np.array([[-5], [4]])
+    data, feed = one_node("ScatterND", 16, [x, at, floats(2, 3)])
+    assert_matches_peer(data, feed, run_compiled)
+    with pytest.raises(nnkiln.InvalidInput, match=r"ScatterND.*out of range for 5 positions"):
+        run_compiled(data, {**feed, "x1": np.array([[0], [bad]])})

@@ -100,7 +100,17 @@ def test_four_bit_weights():
     assert_matches_peer(model.SerializeToString(), {"x1": scales(3)}, run_compiled)
 
 
-@pytest.mark.parametrize("x", [floats(3, 50), np.abs(floats(9)), -np.abs(floats(9)), 0 * floats(4)])
+@pytest.mark.parametrize(
+    "x",
+    [
+        floats(3, 50),
+        floats(2, 3, 300),
+        floats(),
+        np.abs(floats(9)),
+        -np.abs(floats(9)),
+        0 * floats(4),
+    ],
+)
 def test_dynamic_quantisation(x):
     assert_matches_peer(*one_node("DynamicQuantizeLinear", 11, [x], outputs=3), run_compiled)
 

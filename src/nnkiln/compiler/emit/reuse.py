@@ -64,7 +64,7 @@ def _likeness(group: Group, places: dict[Value, int], k: Kernel) -> Iterator[Has
     Numbers count by their text, which tells the two zeros apart.
     """
     for node in group.nodes:
-        named = node.origins[:1] if isinstance(node.op, ops.CheckIndex) else ()
+        named = node.origins[:1] if isinstance(node.op, ops.CheckIndex | ops.Scatter) else ()
         yield node.op, repr(node.op), named, tuple(places[value] for value in node.inputs)
     inner = {value for node in group.nodes[:-1] for value in node.outputs}
     weights = group.anchor.inputs[1:2] if group.anchor else ()

@@ -1,4 +1,4 @@
-"""Transposed convolution, as an ordinary one followed by interleaving."""
+"""Transposed convolution, as an ordinary one followed by interleaving; and its sums alone."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def conv_transpose(
     """
     rank = len(strides)
     for axis, (stride, dilation) in enumerate(zip(strides, dilations, strict=True)):
-        weights = _split_into_phases(weights, 2 * axis, stride, dilation)
+        weights = build.flip(_split_into_phases(weights, 2 * axis, stride, dilation), 2 * axis)
     taps, (inputs, outputs) = weights.shape[: 2 * rank : 2], weights.shape[-2:]
     weights = build.reshape(weights, (*weights.shape[:-1], groups, outputs // groups))
     order = [*range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1, *range(1, 2 * rank, 2), -1]
@@ -48,14 +48,51 @@ def conv_transpose(
     return pad_constant(y, (0, *(-skip for skip in before), 0), (0, *after, 0))
 
 
+def overlap_add(x: Value, strides: Sequence[int], dilations: Sequence[int]) -> Value:
+    """y[n, i·stride + t·dilation] += x[n, t, i], with as many axes of t and of i as strides.
+
+    The result may end in a few zeros.
+    """
+    rank = len(strides)
+    for stride, dilation in zip(strides, dilations, strict=True):
+        # The next axis of taps is always axis 1, and its positions come `rank` axes later.
+        x = _split_into_phases(x, 1, stride, dilation) if stride > 1 else build.expand_dims(x, 2)
+        x = build.move_axis(x, 1, rank + 1)
+        x = _staggered_sum(x, rank + 1, dilation if stride == 1 else 1)
+        x = build.move_axis(x, 1, rank + 1)
+        x = build.reshape(x, (*x.shape[:rank], x.shape[rank] * stride, *x.shape[rank + 2 :]))
+    return x
+
+
+def _staggered_sum(x: Value, axis: int, step: int) -> Value:
+    """Adds the rows that `axis` counts and the next axis runs along, each `step` further on."""
+    if step == 1 and dims.at_most(x.shape[axis + 1], x.shape[axis]):
+        x = build.move_axis(x, axis, axis + 1)
+    head, (rows, length), tail = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
+    if rows == 1:
+        return build.squeeze(x, axis)
+    # Read as if each began a step sooner than it does, every row is in its place.
+    total, unit = length + (rows - 1) * step, dims.product(tail)
+    if isinstance(stride := (length - step) * unit, int) and stride > 0:
+        flat = build.reshape(x, (dims.product(head), rows * length * unit, 1))
+        shifted = build.squeeze(build.windows(flat, [total * unit], [stride], [1]), -1)
+        places = build.iota(total * unit) - build.expand_dims(build.iota(rows), 1) * (step * unit)
+        shifted = build.where((places >= 0) & (places < length * unit), shifted, 0)
+    else:  # with zeros between the rows, they need not overlap
+        padded = _resized(x, axis + 1, total + step)
+        flat = build.reshape(padded, (dims.product(head), rows * (total + step) * unit))
+        shifted = build.slice_axis(flat, 1, 0, rows * total * unit)
+        shifted = build.reshape(shifted, (dims.product(head), rows, total * unit))
+    return build.reshape(build.reduce("add", shifted, [1]), (*head, total, *tail))
+
+
 def _split_into_phases(weights: Value, axis: int, stride: int, dilation: int) -> Value:
-    """Replaces one axis of the window by [taps, stride], with the taps reversed."""
+    """Replaces one axis of the window by [taps, stride]."""
     head, size, tail = weights.shape[:axis], weights.shape[axis], weights.shape[axis + 1 :]
     spread = _resized(build.expand_dims(weights, axis + 1), axis + 1, dilation)
     spread = build.reshape(spread, (*head, size * dilation, *tail))
     taps = dims.ceil_div((size - 1) * dilation + 1, stride)
-    phases = build.reshape(_resized(spread, axis, taps * stride), (*head, taps, stride, *tail))
-    return build.flip(phases, axis)
+    return build.reshape(_resized(spread, axis, taps * stride), (*head, taps, stride, *tail))
 
 
 def _resized(x: Value, axis: int, size: Size) -> Value:

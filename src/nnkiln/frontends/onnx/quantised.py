@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnkiln import dims
 from nnkiln.errors import InvalidModel
 from nnkiln.frontends.common.padding import pad_constant
 from nnkiln.frontends.onnx.node import OnnxNode
@@ -26,6 +27,9 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DType, f32, i8, i16, i32, u8
+
+# A row of so many elements repays being reduced by itself.
+LONG_ROW = 256
 
 
 @dataclass(frozen=True)
@@ -126,11 +130,21 @@ def _same(a: Value, b: Value) -> bool:
     return a.dtype == b.dtype and np.array_equal(a.constant, b.constant)
 
 
+def _range_with_zero(x: Value) -> tuple[Value, Value]:
+    """Both ends are one reduction, so a long row is in the first cache for its second turn."""
+    rows = build.reshape(x, (dims.product(x.shape[:-1]), 1, dims.product(x.shape[-1:])))
+    both = rows * np.array([[-1], [1]])
+    if dims.at_most(LONG_ROW, rows.shape[-1]):
+        both = build.reduce("max", both, [2], keep=True)
+    ends = build.clamp(build.reduce("max", both, [0, 2]), low=0)
+    below, above = (build.reshape(build.slice_axis(ends, 0, i, 1), ()) for i in (0, 1))
+    return -below, above
+
+
 def quantise_to_range(x: Value) -> Quantised:
     """uint8 over the range of the tensor's own elements and zero."""
     require(x.dtype.kind == "f", f"only floats can be quantised to their range, not {x.dtype}")
-    low = build.clamp(build.reduce("min", x, range(x.rank)), high=0)
-    high = build.clamp(build.reduce("max", x, range(x.rank)), low=0)
+    low, high = _range_with_zero(x)
     scale = build.where(low < high, (high - low) / 255, 1)
     zero_point = build.cast(build.apply("round_even", -low / scale), u8)
     return Quantised(quantise(x, scale, zero_point), scale, zero_point)

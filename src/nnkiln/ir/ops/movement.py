@@ -11,6 +11,7 @@ from nnkiln import dims
 from nnkiln.dims import Shape, Size
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.op import Condition, Message, Op, operator, require, same_size
+from nnkiln.ir.ops.elementwise import CheckIndex
 from nnkiln.ir.types import Array, TensorType, i64
 
 
@@ -151,10 +152,12 @@ class Blend(Op):
 class Scatter(Op):
     """A copy of `data` in which row indices[i] is combined with row i of `updates`, in order.
 
-    `indices` is an int64 vector; an index out of range is skipped.
+    `indices` is an int64 vector; an index out of range is skipped. With a `check`, it is first
+    treated as `CheckIndex` would, which may wrap it.
     """
 
     combine: Literal["replace", "add", "mul", "min", "max"]
+    check: Literal["none", "plain", "wrapping"] = "none"
 
     def infer(self, data: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         require((indices.dtype, indices.rank) == (i64, 1), f"cannot scatter by {indices}")
@@ -170,6 +173,8 @@ class Scatter(Op):
 
     def reference(self, data: Array, indices: Array, updates: Array) -> Array:
         result = data.copy()
+        if self.check != "none":
+            indices = CheckIndex(len(data), self.check == "wrapping").reference(indices)
         for index, row in zip(indices, updates, strict=True):
             if not 0 <= index < len(data):
                 continue

@@ -71,8 +71,8 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     paired = (narrows or epilogue.is_curved) and isinstance(columns, int)
     dealt = paired and bias.dtype == i32 and packed and weights.constant is not None
     together = 2 if paired else target.isa.lanes(bias.dtype) // lanes
-    if paired and epilogue.is_curved and tile.vectors % MAX_ABREAST == 0:
-        together = MAX_ABREAST if columns % (MAX_ABREAST * lanes) == 0 else together
+    is_even = tile.vectors % MAX_ABREAST == 0 and columns % (MAX_ABREAST * lanes) == 0
+    together = MAX_ABREAST if paired and epilogue.is_curved and is_even and not dealt else together
     layout = PanelLayout(lanes, tile.vectors, multiplier.depth, together, dealt)
 
     weight_bytes = dims.estimate(weights.type.size) * stored_type(weights).itemsize

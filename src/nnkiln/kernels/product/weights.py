@@ -36,7 +36,7 @@ def stored_type(weights: Value) -> DType:
 class PanelLayout:
     """A panel has `vectors` vectors of `lanes` columns, and a step takes `depth` activations.
 
-    Narrow results and curves are stored two vectors `together`, and scalar sums as one vector. If
+    Narrow results and curves are stored a few vectors `together`, and scalar sums as one vector. If
     the columns are `dealt`, their order in each pair is the one that makes that cheapest.
     """
 

@@ -90,10 +90,20 @@ def _reuses_weights(survey: Survey, region: Region) -> bool:
     weights = [survey.elements(node.inputs[1]) for node in products]
     pixels = [math.prod(map(survey.guess, node.output.shape[:-1])) / items for node in products]
     uses = sum(count * reuse for count, reuse in zip(weights, pixels, strict=True))
-    reductions = (node for node in anchors if node and isinstance(node.op, ops.Reduce))
-    inputs = (node.inputs[0] for node in products or reductions)
+    reductions = [node for node in anchors if node and isinstance(node.op, ops.Reduce)]
+    inputs = [node.inputs[0] for node in products or reductions] or _passed_on(region)
     largest = max((survey.elements(x) * max(x.dtype.itemsize, 2) for x in inputs), default=0)
     return largest >= MIN_ITEM_BYTES * items and uses >= MIN_WEIGHT_REUSE * sum(weights)
+
+
+def _passed_on(region: Region) -> list[Value]:
+    """What its kernels store for each other. To reshape a transposed tensor is to copy it."""
+    return [
+        member.value
+        for member in region.members[1:]
+        if not is_view(member.group)
+        or any(source.produced_by(ops.Transpose) for source in member.reads)
+    ]
 
 
 def by_tiles(graph: Graph, target: Target, *, has_threads: bool) -> Graph:

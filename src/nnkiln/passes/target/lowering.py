@@ -151,6 +151,18 @@ def skip_narrow_step(op: ops.Cast, x: Value) -> Value | None:
     return build.cast(found[1][0], op.dtype)
 
 
+@lower.rule(ops.Scatter)
+def check_while_scattering(op: ops.Scatter, data: Value, at: Value, updates: Value) -> Value | None:
+    """The kernel compares each index with the bounds in any case."""
+    found = at.produced_by(ops.CheckIndex)
+    if found is None or found[0].extent != data.shape[0]:
+        return None
+    if data.type.size == 0 or not take_over(at):  # an empty result has no kernel
+        return None
+    checking = ops.Scatter(op.combine, "wrapping" if found[0].wrap else "plain")
+    return current().add(checking, data, found[1][0], updates)
+
+
 @lower_and_widen.rule(ops.Product)
 def widen_weights(op: ops.Product, x: Value, weights: Value, bias: Value) -> Value | None:
     """Twice the bytes, but no widening in the inner loop: right where each weight is reused."""

@@ -43,8 +43,19 @@ def _offset(source: DType, form: DType) -> int:
     return int(extremes(form)[0] - extremes(source)[0]) if form.itemsize == 1 else 0
 
 
+def _source_of(x: Value) -> Value:
+    """The tensor that is computed, behind any padding and index maps.
+
+    Of an input, only the slice that is read: a region's body would convert it all for every tile.
+    """
+    part = None
+    while x.node is not None and isinstance(x.node.op, ops.Pad | ops.IndexMap):
+        part = x if isinstance(x.node.op, ops.Slice) else part
+        x = x.node.inputs[0]
+    return part if part is not None and x.node is None else x
+
+
 def _wanted_forms(graph: Graph, target: Target) -> dict[Value, DType]:
-    """Keyed by the tensor that is computed, behind any padding and index maps."""
     forms: dict[Value, DType] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Nested):
@@ -55,8 +66,7 @@ def _wanted_forms(graph: Graph, target: Target) -> dict[Value, DType]:
         x, weights, _ = node.inputs
         if x.dtype.itemsize != 1 or weights.dtype not in (i8, i16):
             continue
-        while x.node is not None and isinstance(x.node.op, ops.Pad | ops.IndexMap):
-            x = x.node.inputs[0]
+        x = _source_of(x)
         form = activation_form(target, x.dtype, weights.dtype, known=weights.constant is not None)
         if dot := budgeted_dot(target, node):
             form = np.dtype(dot.activations)

@@ -14,6 +14,7 @@ from nnkiln.program.abi import Binding, Pool
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import renew_after_fork
 from nnkiln.runtime.core.memory import Code, aligned_zeros, initialise_locks
+from nnkiln.system import host
 
 # How CPython calls a builtin.
 _NO_ARGUMENTS = 0x04
@@ -49,6 +50,15 @@ _open_capsule = _python_function(
     "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_void_p
 )
 keep_forever = _python_function("Py_IncRef", None, ctypes.py_object)
+
+
+class _Allocation(int):
+    """The owner of a block that a run handed over as an output. Making one runs no Python code."""
+
+    _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(host.function_address("free"))
+
+    def __del__(self) -> None:
+        self._free(self)
 
 
 class NativeRuntime:
@@ -93,6 +103,7 @@ class NativeRuntime:
         binding = Binding(instance, id(np.ndarray), id(tuple), self._new_array, id(_OUT), id(None))
         binding.set_base, binding.byte_type = self._set_base, id(np.dtype(np.uint8))
         binding.spares = 0 if spares is None else id(spares)
+        binding.allocation = id(_Allocation)
         return binding
 
     def builtin(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from nnkiln import dims
 from nnkiln.dims import Size
-from nnkiln.frontends.common.convolution import conv_transpose
-from nnkiln.frontends.common.indexing import flatten
+from nnkiln.frontends.common.convolution import conv_transpose, overlap_add
 from nnkiln.frontends.common.padding import pad_constant, pad_space
 from nnkiln.frontends.onnx.node import OnnxNode, lowering
 from nnkiln.frontends.onnx.operands import (
@@ -18,8 +17,7 @@ from nnkiln.frontends.onnx.operands import (
     read_window,
     sizes_in,
 )
-from nnkiln.ir import build, ops
-from nnkiln.ir.builder import current
+from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 
@@ -89,17 +87,14 @@ def columns_to_image(node: OnnxNode) -> Value:
     image, taps = tuple(sizes_in(node.input(1))), tuple(sizes_in(node.input(2)))
     window = read_window(node, image, taps)
     padded = tuple(map(sum, zip(window.before, image, window.after, strict=True)))
-    pixels = dims.product(padded)
-    places = build.reshape(build.iota(pixels), (1, *padded, 1))
-    targets = build.windows(places, taps, window.strides, window.dilations)
-    by_tap = build.reshape(
-        targets, (dims.product(targets.shape[: 1 + len(taps)]), dims.product(taps))
-    )
-    targets = flatten(build.transpose(by_tap, (1, 0)))
+    places = build.windows(
+        build.full((1, *padded, 1), 0, columns.dtype), taps, window.strides, window.dilations
+    ).shape[1 : 1 + len(taps)]
     batch, channels = columns.shape[0], columns.shape[1] // dims.product(taps)
-    rows = build.transpose(build.reshape(columns, (batch, channels, *targets.shape)), (2, 0, 1))
-    rows = current().add(ops.Copy(), rows)  # whole vectors are transposed faster than scattered
-    sums = build.scatter(build.full((pixels, batch, channels), 0, rows.dtype), targets, rows, "add")
-    y = build.reshape(build.move_axis(sums, 0, -1), (batch, channels, *padded))
-    before, after = ([0, 0, *(-pad for pad in side)] for side in (window.before, window.after))
-    return pad_constant(y, before, after)
+    blocks = build.reshape(columns, (batch * channels, *taps, *places))
+    sums = overlap_add(blocks, window.strides, window.dilations)
+    y = build.reshape(sums, (batch, channels, *sums.shape[1:]))
+    after = (
+        n + skip - have for n, skip, have in zip(image, window.before, y.shape[2:], strict=True)
+    )
+    return pad_constant(y, [0, 0, *(-skip for skip in window.before)], [0, 0, *after])

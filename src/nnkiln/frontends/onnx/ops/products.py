@@ -50,9 +50,8 @@ def determinant(node: OnnxNode) -> Value:
     size = x.shape[-1]
     square = build.reshape(x, (*x.shape[:-2], size, size))
 
-    def eliminate(_: Value, carried: Sequence[Value]) -> tuple[None, list[Value], list[Value]]:
+    def eliminate(matrix: Value, product: Value) -> list[Value]:
         """Takes the first column and the pivot's row away. The first row moves into the gap."""
-        matrix, product = carried
         *batch, height, width = matrix.shape
         first = build.squeeze(build.slice_axis(matrix, -1, 0, 1), -1)
         best = build.expand_dims(build.arg_reduce("max", build.apply("abs", first), -1), -1)
@@ -69,10 +68,14 @@ def determinant(node: OnnxNode) -> Value:
         less = build.gather(rest, at_others) - build.expand_dims(ratios, -1) * build.gather(
             rest, at_best
         )
-        return None, [less, product * build.where(best > 0, -pivot, pivot)], []
+        return [less, product * build.where(best > 0, -pivot, pivot)]
 
-    ones = build.full((*x.shape[:-2], 1), 1, x.dtype)
-    return build.squeeze(flow.repeat(size, [square, ones], eliminate)[1], -1)
+    # Two columns at a time, since a loop copies what it carries.
+    carried: Sequence[Value] = square, build.full((*x.shape[:-2], 1), 1, x.dtype)
+    if size % 2 != 0:
+        carried = flow.repeat(size % 2, carried, lambda _, c: (None, eliminate(*c), []))
+    carried = flow.repeat(size // 2, carried, lambda _, c: (None, eliminate(*eliminate(*c)), []))
+    return build.squeeze(carried[1], -1)
 
 
 @lowering("CDist", domain=MICROSOFT)
