@@ -50,14 +50,13 @@ def _type(dtype: DType, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@functools.cache
 def _suffix(dtype: DType, lanes: int) -> str:
     element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else _type(dtype, 1)
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
 def _number(value: Any, dtype: DType) -> str:
-    if type(value) is int and -128 <= value < 128 and dtype.kind == "i":
-        return str(value)
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtype.kind != "f":
@@ -74,6 +73,14 @@ def _float(exact: str, dtype: DType) -> str:
     if dtype == f16:
         return f"0xH{rounded.view(np.uint16):04X}"
     return "0x" + struct.pack(">d", rounded).hex()
+
+
+def _splat(value: Any, dtype: DType, lanes: int) -> Register:
+    text = _number(value, dtype)
+    return Register(dtype, lanes, text if lanes == 1 else f"splat ({_type(dtype, 1)} {text})")
+
+
+_integer = functools.lru_cache(1024)(_splat)
 
 
 @functools.lru_cache(1024)
@@ -99,6 +106,7 @@ class LlvmEmitter(Emitter):
         super().__init__(isa)
         self.parameters = [Register(dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
+        self._is_wasm = isa.system == "wasm"
 
     def text(self, name: str, result: DType | None) -> tuple[str, str]:
         """The signature and the body."""
@@ -113,7 +121,8 @@ class LlvmEmitter(Emitter):
         return f"%v{self._names}"
 
     def _effect(self, instruction: str) -> str:
-        name = self._name()
+        self._names += 1
+        name = f"%v{self._names}"
         self._lines.append(f"{name} = {instruction}")
         return name
 
@@ -127,13 +136,13 @@ class LlvmEmitter(Emitter):
     # Arithmetic
 
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Register:
-        element = _type(dtype, 1)
+        if type(value) is int:
+            return _integer(value, dtype, lanes)
         if isinstance(value, list) and lanes > 1:
-            text = "<" + ", ".join(f"{element} {_number(item, dtype)}" for item in value) + ">"
-        else:
-            text = _number(value[0] if isinstance(value, list) else value, dtype)
-            text = text if lanes == 1 else f"splat ({element} {text})"
-        return Register(dtype, lanes, text)
+            element = _type(dtype, 1)
+            text = ", ".join([f"{element} {_number(item, dtype)}" for item in value])
+            return Register(dtype, lanes, f"<{text}>")
+        return _splat(value[0] if isinstance(value, list) else value, dtype, lanes)
 
     def binary(self, operator: str, a: Register, b: Register) -> Register:
         compares = operator in _COMPARISONS
@@ -258,7 +267,7 @@ class LlvmEmitter(Emitter):
 
     def offset(self, address: str, distance: Register) -> str:
         # WebAssembly's loads take a constant offset only if the sum is known not to wrap.
-        flag = "nuw " if self.isa.system == "wasm" and distance.name.isdecimal() else ""
+        flag = "nuw " if self._is_wasm and distance.name.isdecimal() else ""
         return self._pure(f"getelementptr {flag}i8, ptr {address}, {_typed(distance)}")
 
     def to_address(self, word: Register) -> str:
@@ -308,9 +317,9 @@ class LlvmEmitter(Emitter):
     # Calls
 
     def _call(self, name: str, returns: str, operands: Sequence[tuple[str, str]]) -> str:
-        types = ", ".join(type for type, _ in operands)
+        types = ", ".join([type for type, _ in operands])
         self.declarations[name] = f"declare {returns} @{name}({types})"
-        return f"call {returns} @{name}({', '.join(f'{t} {v}' for t, v in operands)})"
+        return f"call {returns} @{name}({', '.join(map(' '.join, operands))})"
 
     def call(
         self, callee: str | Register, result: DType | None, operands: Sequence[Register]

@@ -22,14 +22,15 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "<<": 0, ">>": 0}
 
 
 def _binary(operator: str, *, swap: bool = False) -> Callable[[Value, Number], Value]:
+    neutral, orders = _NEUTRAL.get(operator), operator in ("<", "<=")
+
     def method(self: Value, other: Number) -> Value:
-        if not swap and self.dtype.kind != "f" and other == _NEUTRAL.get(operator):
+        if other == neutral and not swap and self.dtype.kind != "f":
             return self
         a, b = self.aligned(other)
         a, b = (b, a) if swap else (a, b)
         result = Value(self.code, self.code.binary(operator, a.register, b.register))
-        orders_floats = operator in ("<", "<=") and a.dtype.kind == "f" and a.lanes > 1
-        if orders_floats and self.code.isa.nan_is_less:
+        if orders and self.code.isa.nan_is_less and a.dtype.kind == "f" and a.lanes > 1:
             return result & a.equals(a) & b.equals(b)
         return result
 
@@ -39,19 +40,12 @@ def _binary(operator: str, *, swap: bool = False) -> Callable[[Value, Number], V
 class Value:
     """A scalar or a vector. Integer `//` and `%` truncate, and need a divisor that cannot trap."""
 
-    __slots__ = ("code", "register")
+    __slots__ = ("code", "dtype", "lanes", "register")
 
     def __init__(self, code: Emitter, register: Register) -> None:
         self.code = code
         self.register = register
-
-    @property
-    def dtype(self) -> DType:
-        return self.register.dtype
-
-    @property
-    def lanes(self) -> int:
-        return self.register.lanes
+        self.dtype, self.lanes, _ = register
 
     __add__ = __radd__ = _binary("add")
     __mul__ = __rmul__ = _binary("mul")
@@ -88,16 +82,21 @@ class Value:
 
     def like(self, number: Any) -> Value:
         """A constant of this type and width, or a list with one for each lane."""
-        return self._new(self.code.constant(number, self.dtype, self.lanes))
+        return Value(self.code, self.code.constant(number, self.dtype, self.lanes))
 
     def aligned(self, *others: Number) -> list[Value]:
         """This and `others`, all as values of one width."""
-        if len(others) == 1:  # the usual cases, which take most of the time of writing a kernel
-            (other,) = others
+        values = [self]
+        for other in others:  # the usual cases, which take most of the time of writing a kernel
             if not isinstance(other, Value):
-                return [self, self.like(other)]
-            if other.register[:2] == self.register[:2]:
-                return [self, other]
+                values.append(self.like(other))
+            elif other.lanes == self.lanes and other.dtype == self.dtype:
+                values.append(other)
+            else:
+                return self._widened(others)
+        return values
+
+    def _widened(self, others: Sequence[Number]) -> list[Value]:
         lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Value))])
         wide = any(isinstance(x, Value) and x.dtype == i64 for x in (self, *others))
 
@@ -108,7 +107,7 @@ class Value:
         return [first, *(spread(x) if isinstance(x, Value) else first.like(x) for x in others)]
 
     def builtin(self, function: str, *others: Number) -> Value:
-        return self._new(self.code.builtin(function, *(x.register for x in self.aligned(*others))))
+        return self._new(self.code.builtin(function, *[x.register for x in self.aligned(*others)]))
 
     def select(self, chosen: Number, other: Number) -> Value:
         """`chosen` where this holds. Two Python numbers make an index."""
@@ -262,14 +261,14 @@ class Pointer:
         self.dtype = dtype
 
     def __add__(self, elements: Index) -> Pointer:
-        distance = elements * self.dtype.itemsize
-        if distance == 0:
-            return self
+        code, distance = self.code, elements * self.dtype.itemsize
         if isinstance(distance, Value):
-            word = _index_as(distance, self.code.word).register
+            word = _index_as(distance, code.word).register
+        elif distance == 0:
+            return self
         else:
-            word = self.code.constant(distance, self.code.word)
-        return Pointer(self.code, self.code.offset(self.name, word), self.dtype)
+            word = code.constant(distance, code.word)
+        return Pointer(code, code.offset(self.name, word), self.dtype)
 
     def __getitem__(self, index: Index) -> Value:
         return (self + index).load()

@@ -146,8 +146,11 @@ class Kernel(Function):
             return size
         if len(size.terms) > MAX_TERMS:
             return self._given(size)
+        return self.code.once(size, lambda: self._sum(size))
+
+    def _sum(self, size: Expr) -> Value:
         terms = (math.prod(map(self._atom, atoms)) * factor for atoms, factor in size.terms)
-        return self.code.once(size, lambda: self.value(sum(terms)))
+        return self.value(sum(terms))
 
     def loosens(self, shape: Shape, *, is_light: bool = False) -> bool:
         """Whether to take fixed sizes as arguments too, which pays where some are open anyway.

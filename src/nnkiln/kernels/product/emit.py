@@ -83,8 +83,7 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
     if is_across and is_wide and suits_depth(k.target, x.dtype, problem.depth):
         return lambda: product_across(k, problem, epilogue, start)
     writer = _ProductWriter(k, plan, problem, between_panels, epilogue, node.inputs[2], extra_steps)
-    is_loose = plan.is_loose and k.loosens(x.shape)
-    return lambda: (writer.loosened() if is_loose else writer).tasks(start)
+    return lambda: (writer.loosened() if plan.is_loose else writer).tasks(start)
 
 
 class _Squares(Sums):
@@ -327,8 +326,9 @@ class _ProductWriter:
             unroll = next(n for n in range(unroll, 0, -1) if max(sure_steps, 1) % n == 0)
         stride = unroll * depth
         looped = k.size(run.extent - run.extent % stride)
-        # Running pointers would cost WebAssembly's loads their constant offsets.
-        with k.loop(looped, step=stride, tight=k.isa.system != "wasm") as position:
+        # Running pointers gain nothing over open strides, and cost WebAssembly its offsets.
+        is_tight = not (self.plan.is_loose or k.isa.loads_first)
+        with k.loop(looped, step=stride, tight=is_tight) as position:
             at = k.moved(cursor, run, position)
             for step in range(0, stride, depth):
                 self._step(k.moved(at, run, step), depth, sums, block)

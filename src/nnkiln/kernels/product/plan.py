@@ -98,7 +98,9 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     # A signal may come a step at a time, but a picture is seldom only a few pixels wide.
     repeats = open_sides > 1 and tile.rows <= EASY_ROWS and multiplier.rows == 1
     few_rows: FewRows = "never" if not is_short else "repeated" if repeats else "apart"
-    is_loose = open_sides > 0 and packed and steps >= MIN_LOOSE_STEPS
+    is_loose = (
+        open_sides > 0 and epilogue.k.loosens(x.shape) and packed and steps >= MIN_LOOSE_STEPS
+    )
     return ProductPlan(
         problem,
         multiplier,
