@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -14,3 +15,8 @@ def pytest_configure(config):
     os.environ["POCL_CACHE_DIR"] = drivers.name
     # Or PoCL compiles every kernel a second time, at its first launch.
     os.environ["POCL_WORK_GROUP_SPECIALIZATION"] = "0"
+
+
+def pytest_collection_finish():
+    """The modules and the cases live to the end, so the collector need not walk them again."""
+    gc.freeze()
