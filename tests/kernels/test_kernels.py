@@ -185,3 +185,18 @@ def test_a_long_sum_keeps_its_digits(shape, symbolic, target=HOST):
     """Equal terms round the same way each time, so one running sum is off by 1e-4 or more."""
     x = np.full(shape, 0.1, np.float32)
     check(lambda x: build.reduce("add", x, [0]), [x], target, symbolic)
+
+
+@pytest.mark.parametrize("symbolic", [{}, {(0, 0): "depth", (1, 0): "depth"}])
+def test_a_deep_product_of_a_transposed_left_side(symbolic):
+    random = np.random.default_rng(0)
+    arrays = [random_array(random, (1100, columns), "float32") for columns in (13, 130)]
+    check(lambda x, y: build.matmul(build.move_axis(x, 0, 1), y), arrays, HOST, symbolic)
+
+
+@pytest.mark.parametrize("symbolic", [{}, {(0, 1): "rows", (0, 2): "columns"}])
+@pytest.mark.parametrize("combine", ["add", "mul", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_running_totals_of_rows_that_take_several_tasks(dtype, combine, symbolic):
+    x = random_array(np.random.default_rng(0), (2, 5, 4099), dtype)
+    check(lambda x: build.scan(combine, x, 1), [x], HOST, symbolic)

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from nnkiln import dims
 from nnkiln.codegen import scalars
 from nnkiln.codegen.body import Span
-from nnkiln.codegen.values import Pointer, Value, Variable, first_lanes
+from nnkiln.codegen.values import Pointer, Value, Variable, first_lanes, greater, lesser
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
-from nnkiln.ir.layout import axes_of, merged, split_last
+from nnkiln.ir.layout import Axis, axes_of, merged, split_last
 from nnkiln.ir.ops.reductions import identity_of
 from nnkiln.ir.types import i32
-from nnkiln.kernels.elementwise import row_spans, vector_lanes
+from nnkiln.kernels.elementwise import VECTORS_PER_TASK, row_spans, vector_lanes
 from nnkiln.kernels.kernel import Kernel
 from nnkiln.kernels.sorting import key_type, sort_key
 
 # Searching a row of so few vectors takes less time than comparing the lanes afterwards.
 SHORT_VECTORS = 2
-# Each step along a scanned axis then reads several cache lines in a row.
+# Longer rows are added one to the next in memory, which is then read in order.
 SCANNED_VECTORS = 8
 
 
@@ -32,10 +32,24 @@ def scan(k: Kernel, node: Node) -> None:
     outer, row = split_last(axes, 2)
     lanes = vector_lanes(k, [x.dtype], row)
     k.work = node.output.type.size
-    is_long = set(row.strides) == {1} and not dims.at_most(row.extent, SCANNED_VECTORS * lanes - 1)
-    together = SCANNED_VECTORS if is_long and k.target.policy.unrolls else 1
-    for cursor, span in row_spans(k, outer, row, (x.pointer, out.pointer), lanes, together):
-        running = Variable(k.constant(identity_of(node.op.combine, x.dtype), x.dtype, span.lanes))
+    identity, start = identity_of(node.op.combine, x.dtype), (x.pointer, out.pointer)
+    is_long = set(row.strides) == {1} and not dims.at_most(row.extent, SCANNED_VECTORS * lanes)
+    if is_long and not k.target.policy.is_device:
+        block = VECTORS_PER_TASK * lanes
+        blocks = Axis(dims.ceil_div(row.extent, block), (block, block))
+        with (
+            k.nest([*outer, blocks], start) as (cursor, (*_, number)),
+            k.loops([scanned], cursor) as ((source, destination), (step,)),
+        ):
+            before = destination + (greater(step, 1) - 1 - step) * k.size(scanned.strides[1])
+            for span in k.spans(lesser(k.size(row.extent) - number * block, block), lanes):
+                so_far = k.read(before, 1, span)
+                so_far = (k.value(step) > 0).select(so_far, so_far.like(identity))
+                total = scalars.apply(node.op.combine, so_far, k.read(source, 1, span))
+                k.write(destination, 1, span, total)
+        return
+    for cursor, span in row_spans(k, outer, row, start, lanes):
+        running = Variable(k.constant(identity, x.dtype, span.lanes))
         with k.loops([scanned], cursor) as ((source, destination), _):
             values = k.read(source, row.strides[0], span)
             running.value = scalars.apply(node.op.combine, running.value, values)

@@ -103,7 +103,8 @@ def true_positions(mask: Value) -> Value:
     ones = build.cast(mask, i64)
     most = min(dims.bounds(length)[1], dims.MAX_DIM)
     count = build.measure(build.reduce("add", ones, [0]), high=most)
-    slots = build.where(mask, build.scan("add", ones, 0) - 1, -1)
+    # Other positions go to the next slot and are overwritten, which needs no branch.
+    slots = build.scan("add", ones, 0) - ones
     return build.scatter(build.full((count,), 0, i64), slots, build.iota(length))
 
 

@@ -15,11 +15,13 @@ from nnkiln.kernels.product.weights import is_packed
 from nnkiln.passes.general.index_maps import is_transposed
 from nnkiln.passes.rewrite import Rules
 from nnkiln.passes.weights.panels import converts_halves
+from nnkiln.program.abi import ALIGNMENT
 from nnkiln.targets import Target
 from nnkiln.targets.products import panels_for
 
 # Weights that are made by the run repay their packing from this many rows on.
 ROWS_WORTH_PACKING = 32
+COLUMNS_WORTH_A_COPY = 128
 
 
 def contiguity_rules(target: Target) -> Rules:
@@ -103,13 +105,20 @@ def _with_contiguous_rows(x: Value) -> Value:
     return build.pad(build.transpose(source, perm), before, after, pad.fill)
 
 
+def _takes_any_order(target: Target, x: Value, weights: Value) -> bool:
+    """Floats are read one at a time in any case, but across rows each takes a cache line."""
+    lines_fit = dims.at_most(x.shape[-1] * ALIGNMENT, target.core.first_cache)
+    is_wide = dims.estimate(weights.shape[-1], TYPICAL_LENGTH) >= COLUMNS_WORTH_A_COPY
+    has_caches = target.policy.prefetches and not target.policy.is_device
+    return x.dtype.kind == "f" and (lines_fit or not is_wide or not has_caches)
+
+
 def read_whole_vectors(
     target: Target, op: ops.Product | ops.Windows, *inputs: Value
 ) -> Value | None:
-    """A float matrix product reads its left side one element at a time in any case."""
     if isinstance(op, ops.MatMul) and _is_read_across(target, inputs[0], inputs[1]):
         return None
-    skipped = int(isinstance(op, ops.MatMul) and inputs[0].dtype.kind == "f")
+    skipped = int(isinstance(op, ops.MatMul) and _takes_any_order(target, *inputs[:2]))
     operands = [*inputs[:skipped], *map(_with_contiguous_rows, inputs[skipped:])]
     changed = any(new is not old for new, old in zip(operands, inputs, strict=True))
     return current().add(op, *operands) if changed else None
