@@ -97,6 +97,7 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     open_sides = sum(isinstance(n, Expr) for n in picture.shape[1:-1]) if picture is not None else 0
     # A signal may come a step at a time, but a picture is seldom only a few pixels wide.
     repeats = open_sides > 1 and tile.rows <= EASY_ROWS and multiplier.rows == 1
+    is_short |= repeats and isinstance(problem.line.extent, Expr)  # so that layers are alike
     few_rows: FewRows = "never" if not is_short else "repeated" if repeats else "apart"
     is_loose = (
         open_sides > 0 and epilogue.k.loosens(x.shape) and packed and steps >= MIN_LOOSE_STEPS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from nnkiln import dims
-from nnkiln.dims import Expected, Size
+from nnkiln.dims import Call, Expected, Expr, Size
 from nnkiln.kernels.kernel import TYPICAL_LENGTH
 from nnkiln.kernels.product.multiplier import Multiplier
 from nnkiln.targets import Target
@@ -23,6 +23,9 @@ MAX_VECTORS = 8
 LONG_INPUT, SHRUNK_LENGTH = 1 << 16, 20
 # A last tile overlaps the one before it, unless code of its own would save this share of the time.
 WORTH_A_TAIL = 0.02
+# What a narrower last panel counts for, since it doubles the code. Over open rows, where the model
+# knows less, it must save more.
+RAGGED_PANEL, OPEN_RAGGED_PANEL = 0.01, 0.05
 # On a microcontroller: what a result's rescale and store take, and what padded weights count for.
 STORE_INSTRUCTIONS = 8
 PADDED_PANEL = 0.25
@@ -65,12 +68,18 @@ def expected_rows(rows: Size) -> int:
         rows, {d.name: d.typical for d in dims.dims_in([rows]) if isinstance(d, Expected)}
     )
     factor, _ = dims.split_factor(rows)
-    if factor > 2:
+    if factor > 2 and not _has_quotient(rows):
         return max(dims.estimate(rows), 1)
     # What is left of a length after long strides and windows is still a length.
     shrunk = min(dims.estimate(rows, LONG_INPUT), SHRUNK_LENGTH)
     typical = dims.estimate(rows, TYPICAL_LENGTH)
     return max(typical if typical >= 2 * EASY_ROWS else shrunk, 1)
+
+
+def _has_quotient(size: Size) -> bool:
+    """A multiple of a batch has none; a side that strides have shrunk does."""
+    terms = size.terms if isinstance(size, Expr) else ()
+    return any(isinstance(atom, Call) for atoms, _ in terms for atom in atoms)
 
 
 def can_be_shorter(rows: Size, tile: int) -> bool:
@@ -106,6 +115,7 @@ def choose_tile(
     samples = (expected, expected_rows(dims.substitute(rows, steps_apart)))
 
     is_small = target.policy.stays_narrow
+    ragged = RAGGED_PANEL if isinstance(rows, int) else OPEN_RAGGED_PANEL
 
     def block(height: int, width: int) -> float:
         if is_small:
@@ -116,7 +126,7 @@ def choose_tile(
         def strip(height: int) -> float:
             height += -height % multiplier.rows
             whole, rest = divmod(vectors, tile.vectors)
-            code_size = 1 + (PADDED_PANEL if is_small else WORTH_A_TAIL / 2) * bool(rest)
+            code_size = 1 + (PADDED_PANEL if is_small else ragged) * bool(rest)
             return (whole * block(height, tile.vectors) + block(height, rest)) * code_size
 
         if not isinstance(rows, int):  # a region's tiles are not all of one size
