@@ -314,7 +314,8 @@ def encoded_products(draw):
     random, bits = draw(RANDOM), draw(st.sampled_from([2, 4, 4, 8]))
     block, columns = draw(st.sampled_from([16, 32, 48, 128])), draw(EDGES | st.just(130))
     has_table = bits < 8 and not draw(st.integers(0, 4))
-    encoding = ops.Encoding(bits, block, tuple(random.standard_normal(2**bits * has_table, f32)))
+    table = random.standard_normal(2**bits * has_table, f32)
+    encoding = ops.Encoding(bits, block, tuple(table))
     blocks, is_rough = draw(st.integers(1, 3)), draw(st.booleans())
     depth = blocks * block - (0 if is_rough else draw(st.sampled_from([0, 0, 5])))
     codes = random_array(random, (columns, blocks * block * bits // 8), "uint8")
@@ -327,6 +328,10 @@ def encoded_products(draw):
     x = random.integers(-127, 128, shape).astype(f32)
     x[..., ::block] = 127
     x *= random.random((*shape[:-1], blocks), f32).repeat(block, -1)[..., :depth]
+    # Errors are measured against the largest result, so the few that there are must not cancel.
+    if x.size // depth * columns < 4:
+        x, scales, zeros = abs(x), abs(scales), 0 * zeros
+        encoding = ops.Encoding(bits, block, tuple(map(abs, table)))
 
     def function(x, indices):
         rows = encoded.decoded(encoding, depth, codes, scales, zeros)
