@@ -14,6 +14,8 @@ from nnkiln.ir.builder import current
 from nnkiln.ir.types import f32, i32
 
 EDGES = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 31, 32, 33, 47, 48, 49, 65])
+# Errors are measured against the largest result, so where there are so few, terms must not cancel.
+FEW_RESULTS = 4
 SMALL = st.integers(1, 9)
 RANDOM = st.integers(0, 2**16).map(np.random.default_rng)
 ELEMENTS = st.sampled_from(["float32", "int8", "uint8"])
@@ -328,8 +330,7 @@ def encoded_products(draw):
     x = random.integers(-127, 128, shape).astype(f32)
     x[..., ::block] = 127
     x *= random.random((*shape[:-1], blocks), f32).repeat(block, -1)[..., :depth]
-    # Errors are measured against the largest result, so the few that there are must not cancel.
-    if x.size // depth * columns < 4:
+    if x.size // depth * columns < FEW_RESULTS:
         x, scales, zeros = abs(x), abs(scales), 0 * zeros
         encoding = ops.Encoding(bits, block, tuple(map(abs, table)))
 
@@ -392,6 +393,8 @@ def thin_products(draw):
     arrays = [random_array(random, shape, f32) for shape in shapes]
     shapes = [(depth, columns), (*taps, 1, columns), (2, 3, depth, columns)]
     weights = [random_array(random, shape, f32) for shape in shapes]
+    if rows * columns < FEW_RESULTS:
+        arrays[0], weights[0] = abs(arrays[0]), abs(weights[0])
     dtype = draw(st.sampled_from(["int8", "uint8"]))
     arrays += [random_array(random, (2, size, depth), dtype) for size in (33, rows)]
 
