@@ -106,7 +106,6 @@ class LlvmEmitter(Emitter):
         super().__init__(isa)
         self.parameters = [Register(dtype, 1, f"%p{i}") for i, dtype in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
-        self._is_wasm = isa.system == "wasm"
 
     def text(self, name: str, result: DType | None) -> tuple[str, str]:
         """The signature and the body."""
@@ -121,8 +120,7 @@ class LlvmEmitter(Emitter):
         return f"%v{self._names}"
 
     def _effect(self, instruction: str) -> str:
-        self._names += 1
-        name = f"%v{self._names}"
+        name = self._name()
         self._lines.append(f"{name} = {instruction}")
         return name
 
@@ -267,7 +265,7 @@ class LlvmEmitter(Emitter):
 
     def offset(self, address: str, distance: Register) -> str:
         # WebAssembly's loads take a constant offset only if the sum is known not to wrap.
-        flag = "nuw " if self._is_wasm and distance.name.isdecimal() else ""
+        flag = "nuw " if self.isa.system == "wasm" and distance.name.isdecimal() else ""
         return self._pure(f"getelementptr {flag}i8, ptr {address}, {_typed(distance)}")
 
     def to_address(self, word: Register) -> str:

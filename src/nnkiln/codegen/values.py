@@ -82,7 +82,7 @@ class Value:
 
     def like(self, number: Any) -> Value:
         """A constant of this type and width, or a list with one for each lane."""
-        return Value(self.code, self.code.constant(number, self.dtype, self.lanes))
+        return self._new(self.code.constant(number, self.dtype, self.lanes))
 
     def aligned(self, *others: Number) -> list[Value]:
         """This and `others`, all as values of one width."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nnkiln import dims
 from nnkiln.codegen import scalars
@@ -14,7 +14,7 @@ from nnkiln.ir.layout import Axis, axes_of, merged, split_last
 from nnkiln.ir.ops.reductions import identity_of
 from nnkiln.ir.types import i32
 from nnkiln.kernels.elementwise import VECTORS_PER_TASK, row_spans, vector_lanes
-from nnkiln.kernels.kernel import Kernel
+from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.kernels.sorting import key_type, sort_key
 
 # Searching a row of so few vectors takes less time than comparing the lanes afterwards.
@@ -35,18 +35,7 @@ def scan(k: Kernel, node: Node) -> None:
     identity, start = identity_of(node.op.combine, x.dtype), (x.pointer, out.pointer)
     is_long = set(row.strides) == {1} and not dims.at_most(row.extent, SCANNED_VECTORS * lanes)
     if is_long and not k.target.policy.is_device:
-        block = VECTORS_PER_TASK * lanes
-        blocks = Axis(dims.ceil_div(row.extent, block), (block, block))
-        with (
-            k.nest([*outer, blocks], start) as (cursor, (*_, number)),
-            k.loops([scanned], cursor) as ((source, destination), (step,)),
-        ):
-            before = destination + (greater(step, 1) - 1 - step) * k.size(scanned.strides[1])
-            for span in k.spans(lesser(k.size(row.extent) - number * block, block), lanes):
-                so_far = k.read(before, 1, span)
-                so_far = (k.value(step) > 0).select(so_far, so_far.like(identity))
-                total = scalars.apply(node.op.combine, so_far, k.read(source, 1, span))
-                k.write(destination, 1, span, total)
+        _scan_in_memory(k, node.op.combine, outer, row, scanned, start)
         return
     for cursor, span in row_spans(k, outer, row, start, lanes):
         running = Variable(k.constant(identity, x.dtype, span.lanes))
@@ -54,6 +43,24 @@ def scan(k: Kernel, node: Node) -> None:
             values = k.read(source, row.strides[0], span)
             running.value = scalars.apply(node.op.combine, running.value, values)
             k.write(destination, row.strides[1], span, running.value)
+
+
+def _scan_in_memory(
+    k: Kernel, combine: str, outer: Sequence[Axis], row: Axis, scanned: Axis, start: Cursor
+) -> None:
+    """Each contiguous row is combined with the result's row before it."""
+    lanes, identity = vector_lanes(k, [start[0].dtype], row), identity_of(combine, start[0].dtype)
+    block = VECTORS_PER_TASK * lanes
+    blocks = Axis(dims.ceil_div(row.extent, block), (block, block))
+    with (
+        k.nest([*outer, blocks], start) as (cursor, (*_, number)),
+        k.loops([scanned], cursor) as ((source, destination), (step,)),
+    ):
+        before = destination + (greater(step, 1) - 1 - step) * k.size(scanned.strides[1])
+        for span in k.spans(lesser(k.size(row.extent) - number * block, block), lanes):
+            so_far = k.read(before, 1, span)
+            so_far = (k.value(step) > 0).select(so_far, so_far.like(identity))
+            k.write(destination, 1, span, scalars.apply(combine, so_far, k.read(source, 1, span)))
 
 
 def arg_reduce(k: Kernel, node: Node) -> None:

@@ -51,7 +51,7 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
     given = k.tensor(weights) if content is None else None
     strides = given.strides if given and not is_packed(weights) else dense_strides(weights.shape)
     problem = describe(node, [x.strides, strides, bias.strides, *epilogue.strides])
-    plan = plan_product(k.target, node, problem, epilogue)
+    plan = plan_product(k, node, problem, epilogue)
     layout, problem = plan.layout, plan.problem
     extra_steps: Cursor = ()
     if content is not None:
@@ -327,7 +327,7 @@ class _ProductWriter:
         stride = unroll * depth
         looped = k.size(run.extent - run.extent % stride)
         # Running pointers gain nothing over open strides, and cost WebAssembly its offsets.
-        is_tight = not (self.plan.is_loose or k.isa.loads_first)
+        is_tight = not (self.plan.is_loose or k.isa.system == "wasm")
         with k.loop(looped, step=stride, tight=is_tight) as position:
             at = k.moved(cursor, run, position)
             for step in range(0, stride, depth):

@@ -10,11 +10,11 @@ from nnkiln import dims
 from nnkiln.codegen.values import MAX_ABREAST
 from nnkiln.dims import Expr, Size
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Node, Value
+from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import total
 from nnkiln.ir.types import i32, u8
 from nnkiln.kernels.expression import Epilogue
-from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH
+from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH, Kernel
 from nnkiln.kernels.product.multiplier import Multiplier
 from nnkiln.kernels.product.outliers import budgeted_dot
 from nnkiln.kernels.product.problem import Problem, X
@@ -51,9 +51,9 @@ class ProductPlan:
     is_loose: bool
 
 
-def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue) -> ProductPlan:
+def plan_product(k: Kernel, node: Node, given: Problem, epilogue: Epilogue) -> ProductPlan:
     x, weights, bias = node.inputs
-    problem, core = given.simplified(), target.core
+    problem, target, core = given.simplified(), k.target, k.target.core
     packed = is_packed(weights)
     multiplier = _multiplier(target, node, problem)
     lanes, columns = multiplier.lanes, problem.columns.extent
@@ -93,15 +93,9 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     step_lines = layout.panel * layout.depth * stored_type(weights).itemsize / ALIGNMENT
     tiles = dims.estimate(dims.ceil_div(total(problem.pixels), tile.rows))
     prefetches = math.ceil(step_lines / max(tiles, 2)) if streamed else 0
-    is_short, picture = can_be_shorter(problem.line.extent, tile.rows), _picture_of(node)
-    open_sides = sum(isinstance(n, Expr) for n in picture.shape[1:-1]) if picture is not None else 0
-    # A signal may come a step at a time, but a picture is seldom only a few pixels wide.
-    repeats = open_sides > 1 and tile.rows <= EASY_ROWS and multiplier.rows == 1
-    is_short |= repeats and isinstance(problem.line.extent, Expr)  # so that layers are alike
-    few_rows: FewRows = "never" if not is_short else "repeated" if repeats else "apart"
-    is_loose = (
-        open_sides > 0 and epilogue.k.loosens(x.shape) and packed and steps >= MIN_LOOSE_STEPS
-    )
+    open_sides = _open_sides(node)
+    few_rows = _few_rows(problem.line.extent, tile, multiplier, open_sides)
+    is_loose = open_sides > 0 and k.loosens(x.shape) and packed and steps >= MIN_LOOSE_STEPS
     return ProductPlan(
         problem,
         multiplier,
@@ -116,10 +110,21 @@ def plan_product(target: Target, node: Node, given: Problem, epilogue: Epilogue)
     )
 
 
-def _picture_of(node: Node) -> Value | None:
-    """What a convolution reads, whether directly or by Winograd's algorithm."""
+def _open_sides(node: Node) -> int:
+    """Of what a convolution reads, whether directly or by Winograd's algorithm."""
     points = node.inputs[0].produced_by(ops.WinogradInput)
-    return points[1][0] if points else node.inputs[0] if isinstance(node.op, ops.Conv) else None
+    if not points and not isinstance(node.op, ops.Conv):
+        return 0
+    picture = points[1][0] if points else node.inputs[0]
+    return sum(isinstance(side, Expr) for side in picture.shape[1:-1])
+
+
+def _few_rows(rows: Size, tile: Tile, multiplier: Multiplier, open_sides: int) -> FewRows:
+    # A signal may come a step at a time, but a picture is seldom only a few pixels wide.
+    repeats = open_sides > 1 and tile.rows <= EASY_ROWS and multiplier.rows == 1
+    if repeats and isinstance(rows, Expr):  # even if they are never few, so that layers are alike
+        return "repeated"
+    return "apart" if can_be_shorter(rows, tile.rows) else "never"
 
 
 def _multiplier(target: Target, node: Node, problem: Problem) -> Multiplier:

@@ -68,7 +68,7 @@ def expected_rows(rows: Size) -> int:
         rows, {d.name: d.typical for d in dims.dims_in([rows]) if isinstance(d, Expected)}
     )
     factor, _ = dims.split_factor(rows)
-    if factor > 2 and not _has_quotient(rows):
+    if factor > 2 and _is_polynomial(rows):
         return max(dims.estimate(rows), 1)
     # What is left of a length after long strides and windows is still a length.
     shrunk = min(dims.estimate(rows, LONG_INPUT), SHRUNK_LENGTH)
@@ -76,10 +76,10 @@ def expected_rows(rows: Size) -> int:
     return max(typical if typical >= 2 * EASY_ROWS else shrunk, 1)
 
 
-def _has_quotient(size: Size) -> bool:
-    """A multiple of a batch has none; a side that strides have shrunk does."""
+def _is_polynomial(size: Size) -> bool:
+    """A multiple of a batch is one; a side that strides have shrunk is not."""
     terms = size.terms if isinstance(size, Expr) else ()
-    return any(isinstance(atom, Call) for atoms, _ in terms for atom in atoms)
+    return not any(isinstance(atom, Call) for atoms, _ in terms for atom in atoms)
 
 
 def can_be_shorter(rows: Size, tile: int) -> bool:
@@ -115,7 +115,8 @@ def choose_tile(
     samples = (expected, expected_rows(dims.substitute(rows, steps_apart)))
 
     is_small = target.policy.stays_narrow
-    ragged = RAGGED_PANEL if isinstance(rows, int) else OPEN_RAGGED_PANEL
+    is_open = not isinstance(rows, int)
+    ragged = PADDED_PANEL if is_small else OPEN_RAGGED_PANEL if is_open else RAGGED_PANEL
 
     def block(height: int, width: int) -> float:
         if is_small:
@@ -126,10 +127,10 @@ def choose_tile(
         def strip(height: int) -> float:
             height += -height % multiplier.rows
             whole, rest = divmod(vectors, tile.vectors)
-            code_size = 1 + (PADDED_PANEL if is_small else ragged) * bool(rest)
+            code_size = 1 + ragged * bool(rest)
             return (whole * block(height, tile.vectors) + block(height, rest)) * code_size
 
-        if not isinstance(rows, int):  # a region's tiles are not all of one size
+        if is_open:  # a region's tiles are not all of one size
             return sum(-(-count // tile.rows) for count in samples) * strip(tile.rows)
         whole, rest = divmod(expected, tile.rows)
         if tile.tail:
@@ -140,7 +141,7 @@ def choose_tile(
         Tile(height, width, tail)
         for height in range(1, min(MAX_ROWS, expected) + 1)
         for width in ([fixed_width] if fixed_width else range(1, min(MAX_VECTORS, vectors) + 1))
-        for tail in ([False, True] if isinstance(rows, int) else [False])
+        for tail in ([False] if is_open else [False, True])
         if _registers(height, width, multiplier) <= multiplier.spare_registers
     ]
     return min(candidates, key=cycles)
