@@ -17,8 +17,8 @@ def assert_rounded_once(y, expected):
     np.testing.assert_allclose(as_complex(y), expected, rtol=1e-7, atol=1e-10)
 
 
-# One product; two factors; a prime; a factor that is itself too long.
-@pytest.mark.parametrize("length", [1, 7, 400, 257, 2 * 263])
+# One product; odd steps; odd and even ones; a prime; a factor that is itself too long.
+@pytest.mark.parametrize("length", [1, 7, 5 * 11 * 17, 3 * 8 * 2 * 16, 257, 2 * 263])
 @pytest.mark.parametrize(
     ("parts", "attributes", "transform"),
     [
