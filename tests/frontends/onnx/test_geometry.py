@@ -183,6 +183,17 @@ def test_columns_to_image(symbolic):
         assert_close(run(data, feed), ReferenceEvaluator(data).run(None, feed))
 
 
+@pytest.mark.parametrize("size", [2, 19, 34])
+def test_determinants_that_need_their_pivots(size):
+    rng = np.random.default_rng(size)
+    plain, shuffled = rng.normal(size=(size, size)), rng.permutation(np.eye(size))
+    uneven = plain * np.logspace(-20, 20, size)
+    x = np.stack([plain, shuffled, uneven, uneven.T, plain * (np.arange(size) != 1)])
+    (y,) = run_compiled(*one_node("Det", 11, [x]))
+    volume, sign = np.linalg.det([plain, shuffled])
+    np.testing.assert_allclose(y, [volume, sign, volume, volume, 0], rtol=1e-9)
+
+
 @pytest.mark.parametrize("bad", [-6, 5, 2**40])
 def test_a_scatter_that_checks_its_own_indices_names_a_bad_one(bad):
     x, at = floats(5, 3), np.array([[-5], [4]])

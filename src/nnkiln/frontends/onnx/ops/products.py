@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln import dims
 from nnkiln.errors import Unsupported
-from nnkiln.frontends.common.indexing import element_positions
+from nnkiln.frontends.common.indexing import take_along
 from nnkiln.frontends.onnx.node import MICROSOFT, OnnxNode, lowering
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
@@ -49,29 +48,33 @@ def determinant(node: OnnxNode) -> Value:
     require(x.rank >= 2, f"it takes matrices, not {x.type}")
     size = x.shape[-1]
     square = build.reshape(x, (*x.shape[:-2], size, size))
+    *batch, _, _ = square.shape
+    columns = build.iota(size)
 
-    def eliminate(matrix: Value, product: Value) -> list[Value]:
-        """Takes the first column and the pivot's row away. The first row moves into the gap."""
-        *batch, height, width = matrix.shape
-        first = build.squeeze(build.slice_axis(matrix, -1, 0, 1), -1)
+    def eliminate(matrix: Value, product: Value, places: Value) -> list[Value]:
+        """Takes the first row away, and zeroes the column of its largest element, the pivot.
+
+        A column's place is the number of those before it that are not yet zeroed.
+        """
+        height = matrix.shape[-2]
+        first = build.squeeze(build.slice_axis(matrix, -2, 0, 1), -2)
         best = build.expand_dims(build.arg_reduce("max", build.apply("abs", first), -1), -1)
-        others = build.iota(height - 1) + 1
-        others = build.where(build.apply("equal", others, best), 0, others)
-        rows = build.reshape(matrix, (dims.product(batch) * height, width))
-        rest = build.slice_axis(rows, 1, 1, width - 1)
-        at_best, at_others = (element_positions(first.shape, at, -1) for at in (best, others))
-        column = build.squeeze(build.slice_axis(rows, 1, 0, 1), 1)
-        pivot = build.gather(column, at_best)
-        ratios = build.where(
-            build.apply("equal", pivot, 0), 0, build.gather(column, at_others) / pivot
-        )
-        less = build.gather(rest, at_others) - build.expand_dims(ratios, -1) * build.gather(
-            rest, at_best
-        )
-        return [less, product * build.where(best > 0, -pivot, pivot)]
+        down = build.broadcast_to(build.expand_dims(best, -1), (*batch, height, 1))
+        column = take_along(matrix, down, -1)
+        pivot = build.squeeze(build.slice_axis(column, -2, 0, 1), -1)
+        ratios = build.where(build.apply("equal", pivot, 0), 0, first / pivot)
+        ratios = build.where(build.apply("equal", columns, best), 1, ratios)
+        rest, factors = (build.slice_axis(each, -2, 1, height - 1) for each in (matrix, column))
+        is_odd = (take_along(places, best, -1) & 1) > 0
+        return [
+            rest - factors * build.expand_dims(ratios, -2),
+            product * build.where(is_odd, -pivot, pivot),
+            places - build.cast(columns > best, places.dtype),
+        ]
 
-    # Two columns at a time, since a loop copies what it carries.
-    carried: Sequence[Value] = square, build.full((*x.shape[:-2], 1), 1, x.dtype)
+    # Two rows at a time, since a loop copies what it carries.
+    ones = build.full((*batch, 1), 1, x.dtype)
+    carried: Sequence[Value] = square, ones, build.broadcast_to(columns, (*batch, size))
     if size % 2 != 0:
         carried = flow.repeat(size % 2, carried, lambda _, c: (None, eliminate(*c), []))
     carried = flow.repeat(size // 2, carried, lambda _, c: (None, eliminate(*eliminate(*c)), []))
