@@ -57,33 +57,35 @@ def overlap_add(x: Value, strides: Sequence[int], dilations: Sequence[int]) -> V
     for stride, dilation in zip(strides, dilations, strict=True):
         # The next axis of taps is always axis 1, and its positions come `rank` axes later.
         x = _split_into_phases(x, 1, stride, dilation) if stride > 1 else build.expand_dims(x, 2)
-        x = build.move_axis(x, 1, rank + 1)
-        x = _staggered_sum(x, rank + 1, dilation if stride == 1 else 1)
+        x = _staggered_sum(x, rank + 2, dilation if stride == 1 else 1)
         x = build.move_axis(x, 1, rank + 1)
         x = build.reshape(x, (*x.shape[:rank], x.shape[rank] * stride, *x.shape[rank + 2 :]))
     return x
 
 
 def _staggered_sum(x: Value, axis: int, step: int) -> Value:
-    """Adds the rows that `axis` counts and the next axis runs along, each `step` further on."""
-    if step == 1 and dims.at_most(x.shape[axis + 1], x.shape[axis]):
-        x = build.move_axis(x, axis, axis + 1)
-    head, (rows, length), tail = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
+    """Adds the rows that axis 1 counts and `axis` runs along, each `step` further on."""
+    if step == 1 and dims.at_most(x.shape[axis], x.shape[1]):
+        x = build.transpose(x, [{1: axis, axis: 1}.get(i, i) for i in range(x.rank)])
+    (items, rows, *between), (length, *tail) = x.shape[:axis], x.shape[axis:]
     if rows == 1:
-        return build.squeeze(x, axis)
+        return build.squeeze(x, 1)
     # Read as if each began a step sooner than it does, every row is in its place.
-    total, unit = length + (rows - 1) * step, dims.product(tail)
-    if isinstance(stride := (length - step) * unit, int) and stride > 0:
-        flat = build.reshape(x, (dims.product(head), rows * length * unit, 1))
-        shifted = build.squeeze(build.windows(flat, [total * unit], [stride], [1]), -1)
-        places = build.iota(total * unit) - build.expand_dims(build.iota(rows), 1) * (step * unit)
-        shifted = build.where((places >= 0) & (places < length * unit), shifted, 0)
+    total, unit, lines = length + (rows - 1) * step, dims.product(tail), dims.product(between)
+    line, stride = length * unit, (lines * length - step) * unit
+    if isinstance(line, int) and isinstance(stride, int) and stride > 0:
+        flat = build.reshape(x, (items, rows * lines * line, 1))
+        shifted = build.windows(flat, [(lines - 1) * line + total * unit], [stride], [1])
+        shifted = build.windows(shifted, [1, total * unit], [1, line], [1, 1])
+        shifted = build.reshape(shifted, (items, rows, lines, total * unit))
+        places = build.iota(total * unit) - build.expand_dims(build.iota(rows), 1, 2) * step * unit
+        shifted = build.where((places >= 0) & (places < line), shifted, 0)
     else:  # with zeros between the rows, they need not overlap
-        padded = _resized(x, axis + 1, total + step)
-        flat = build.reshape(padded, (dims.product(head), rows * (total + step) * unit))
+        padded = _resized(build.move_axis(x, 1, axis - 1), axis, total + step)
+        flat = build.reshape(padded, (items * lines, rows * (total + step) * unit))
         shifted = build.slice_axis(flat, 1, 0, rows * total * unit)
-        shifted = build.reshape(shifted, (dims.product(head), rows, total * unit))
-    return build.reshape(build.reduce("add", shifted, [1]), (*head, total, *tail))
+        shifted = build.reshape(shifted, (items * lines, rows, total * unit))
+    return build.reshape(build.reduce("add", shifted, [1]), (items, *between, total, *tail))
 
 
 def _split_into_phases(weights: Value, axis: int, stride: int, dilation: int) -> Value:
