@@ -164,6 +164,21 @@ def test_a_large_norm_keeps_no_whole_tensor():
     check(lambda x: softmax(standardise(x, [1], 1e-5)), [x], HOST)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("other", ["a sum", "a view", "a later reader"])
+def test_a_tensor_is_made_in_the_result_only_if_nothing_reads_it_afterwards(other, seed):
+    def function(x):
+        powers = build.apply("exp", x)
+        scaled = powers / build.reduce("add", powers, [2], keep=True)
+        if other == "a view":
+            return scaled + build.flip(powers, 2)
+        return scaled if other == "a sum" else (scaled, build.scan("add", scaled, 2) + powers)
+
+    with tiny_tiles(seed) as written:
+        check(function, [random_array(np.random.default_rng(0), (6, 5, 70), f32)], HOST, {}, 1e-4)
+    assert written
+
+
 def test_a_bad_index_in_a_tile_fails_the_run():
     table = random_array(np.random.default_rng(0), (5, 8), f32)
 

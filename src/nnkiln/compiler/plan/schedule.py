@@ -26,6 +26,7 @@ from nnkiln.ir.layout import dense_strides
 from nnkiln.ir.op import Condition, Op, located
 from nnkiln.ir.types import TensorType, boolean, i64
 from nnkiln.passes.fuse import fuse
+from nnkiln.passes.regions.growth import operands
 from nnkiln.program.abi import ALIGNMENT
 
 MAX_START_TERMS = 6
@@ -76,6 +77,8 @@ class StepPlanner:
         streams = choose_streams(graph, groups) if policy.streams and not self.depth else ()
         streamed = {group.last: stream for stream in streams for group in stream.groups}
         self._choose_homes(node for node in reversed(graph.nodes) if node not in streamed)
+        if self.depth:
+            self._share_homes(graph, groups)
         for group in groups:
             self._origins = group.last.origins
             if (stream := streamed.get(group.last)) is None:
@@ -139,6 +142,26 @@ class StepPlanner:
                     for value, part in self._parts(node, whole):
                         if self.known.issuperset(dims.dims_in([part.offset, *part.shape])):
                             self._homes.setdefault(value, part)
+
+    def _share_homes(self, graph: Graph, groups: Sequence[Group]) -> None:
+        """What a tile's result is an elementwise map of is made in that result, and mapped there.
+
+        The result is far away, and a softmax's stores then wait for memory while it computes.
+        """
+        places = {node: place for place, group in enumerate(groups) for node in group.nodes}
+        for place, group in enumerate(groups):
+            if group.anchor is not None or (home := self._homes.get(group.last.output)) is None:
+                continue
+            for value in operands(group):
+                is_free = value not in self._homes and value not in graph.outputs
+                ends_here = all(
+                    places[reader] <= place and not isinstance(reader.op, ops.IndexMap)
+                    for reader in graph.consumers[value]
+                )
+                fits = value.type == home.type and value.produced_by(ops.Elementwise)
+                if is_free and ends_here and fits:
+                    self._homes[value] = home
+                    break
 
     def _parts(self, node: Node, whole: View) -> list[tuple[Value, View]]:
         """Where the inputs of a Pad or a Concat lie in its result."""
