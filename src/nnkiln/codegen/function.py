@@ -117,13 +117,12 @@ class Function(Body):
                 sums = self._intrinsic(dot.intrinsic, 1, *halves, sums)
             return sums
         if dot.byte_pairs is not None:
-            half = weights.lanes // 2
-            first, second = (
-                self._intrinsic(dot.byte_pairs, half // 2, *operands, dtype=i16)
-                for lanes in (range(half), range(half, 2 * half))
-                for operands in [(activations.shuffle(lanes), weights.shuffle(lanes))]
+            count = dot.depth // 4
+            first, *rest = (
+                self._intrinsic(dot.byte_pairs, 2 * sums.lanes, *operands, dtype=i16)
+                for operands in zip(split(activations, count), split(weights, count), strict=True)
             )
-            activations, weights = first + second, first.like(1)
+            activations, weights = sum(rest, first), first.like(1)
         modes = [self.constant(mode, i32) for mode in dot.modes]
         operands = [sums, activations, weights][0 if dot.accumulates else 1 :]
         result = self._intrinsic(dot.intrinsic, sums.lanes, *modes, *operands)

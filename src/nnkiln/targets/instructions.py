@@ -23,8 +23,9 @@ class Dot(NamedTuple):
     intrinsic takes before all else. With `unpack`, the intrinsic multiplies pairs of 16-bit halves,
     takes the sum last, and runs twice: `unpack` widens the even bytes of a word, then the odd.
 
-    With `byte_pairs`, the operands fill two registers each. That intrinsic multiplies bytes and
-    sums neighbours in 16 bits; the two results are added, and then `intrinsic` widens them.
+    `byte_pairs` is an intrinsic that multiplies bytes and sums neighbours in 16 bits, which
+    `intrinsic` then widens. At a depth of 8 the operands fill two registers each, and the two
+    results are added first.
 
     One that `pairs_rows` multiplies two rows by two columns, into the four lanes.
     """
@@ -44,6 +45,10 @@ class Dot(NamedTuple):
     def saturates(self) -> bool:
         """Whether it is exact only for small weights; see `kernels.product.outliers`."""
         return self.byte_pairs is not None
+
+    @property
+    def has_halves(self) -> bool:
+        return self.saturates and self.depth == 8
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class InstructionSet:
     vector_register_class: str = "x"
     has_fma: bool = True
     has_rounding: bool = True
+    has_long_conversion: bool = True  # of a vector of floats to 64-bit integers
     word_bytes: int = 8
     abi: str = ""
     scalar_types: tuple[str, ...] = ()
@@ -159,6 +165,7 @@ _X86_64 = InstructionSet(
     vector_bytes=16,
     registers=16,
     wide_dot=_pmaddwd("llvm.x86.sse2.pmadd.wd"),
+    has_long_conversion=False,
     has_fma=False,
     has_rounding=False,
 )
@@ -189,6 +196,7 @@ _X86_64_V4 = replace(
     needs=f"{_X86_64_V3.needs} avx512f avx512bw avx512cd avx512dq avx512vl",
     vector_bytes=64,
     vector_register_class="v",
+    has_long_conversion=True,
     pack_intrinsic="llvm.x86.avx512.packssdw.512",
     byte_shuffle="llvm.x86.avx512.pshuf.b.512",
     word_permute="llvm.x86.avx512.vpermi2var.hi.512",

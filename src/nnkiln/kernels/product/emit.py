@@ -59,7 +59,7 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
             for constant in (node.inputs[2], *epilogue.operands):
                 k.deal(constant, layout.columns(dims.estimate(problem.columns.extent)))
         content = layout.pack(content, problem)
-        if plan.multiplier.saturates:
+        if plan.multiplier.has_halves:
             content, extra = split_outliers(content[0, :, 0], layout.lanes)
             extra_steps = tuple(map(k.packed, extra)) if extra.positions.size else ()
         pointer = k.packed(content)

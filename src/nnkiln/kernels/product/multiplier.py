@@ -42,8 +42,8 @@ class Multiplier:
         return np.dtype(self.dot.weights) if self.dot else self.sum_type
 
     @property
-    def saturates(self) -> bool:
-        return self.dot is not None and self.dot.saturates
+    def has_halves(self) -> bool:
+        return self.dot is not None and self.dot.has_halves
 
     @property
     def rows(self) -> int:
@@ -52,17 +52,18 @@ class Multiplier:
 
     @property
     def operand_registers(self) -> int:
-        return 2 if self.saturates else self.rows
+        return 2 if self.has_halves else self.rows
 
     @property
     def spare_registers(self) -> int:
         """The registers left for a tile; a product that is added separately takes one."""
         fused = self.dot.accumulates if self.dot else self.sum_type.kind == "f" and self.isa.has_fma
-        return self.isa.registers - (not fused) - 2 * self.saturates
+        ones = self.dot is not None and self.dot.saturates
+        return self.isa.registers - (not fused) - ones - self.has_halves
 
     def broadcast(self, activations: Pointer, count: int) -> Value:
         """`count` consecutive activations, padded to one step, repeated for every lane."""
-        if self.saturates:
+        if self.has_halves:
             words = activations.as_type(i32)
             return join([words[half].splat(self.lanes) for half in (0, 1)]).bitcast(
                 activations.dtype

@@ -4,6 +4,7 @@ x86 without VNNI multiplies bytes half again as fast as 16-bit lanes, but sums t
 bits. That cannot saturate while the weights that meet in one sum stay within a budget. Whatever
 exceeds it is split off into extra steps, which the kernel takes after the others. Weights with one
 scale for the whole tensor need few; those with a scale for each channel need too many to gain.
+Weights of seven bits need none where only two meet, which gains less.
 """
 
 from __future__ import annotations
@@ -49,7 +50,10 @@ def budgeted_dot(target: Target, node: Node) -> Dot | None:
     sample = weights.reshape(-1, dot.depth, columns)[..., : 8 * TYPICAL_PANEL].swapaxes(1, 2)
     exceeds = (_within_budget(sample) != sample).any(-1)
     panels = np.logical_or.reduceat(exceeds, range(0, exceeds.shape[1], TYPICAL_PANEL), 1)
-    return dot if panels.mean() <= MAX_EXTRA_STEPS else None
+    if panels.mean() <= MAX_EXTRA_STEPS:
+        return dot
+    has_seven_bits = weights.min() >= -BUDGET // 2 and weights.max() <= BUDGET // 2
+    return dot._replace(depth=4) if has_seven_bits else None
 
 
 class ExtraSteps(NamedTuple):
