@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
-from nnkiln.codegen.values import Index, Pointer, greater, lesser
+from nnkiln.codegen.values import Index, Pointer, Value, greater, lesser
 from nnkiln.dims import Shape
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
@@ -51,11 +51,16 @@ def border(k: Kernel, node: Node) -> None:
                 k.write(line[0], along.strides[0], span, fill)
 
     with k.nest(outer, (out.pointer,)) as (line, places):
-        first, far = k.size(near), k.size(near + kept)
+        is_within: Value | bool = True
         for axis, (before, count) in zip(others, windows, strict=True):
             offset = k.value(places[axis]) - k.size(before)
-            is_within = (offset >= 0) & (offset < k.size(count))
+            is_within &= (offset >= 0) & (offset < k.size(count))
+        first, far = k.size(near), k.size(near + kept)
+        if isinstance(is_within, Value) and is_even:
             first, far = is_within.select(first, length), is_within.select(far, length)
+        elif isinstance(is_within, Value):  # counts that the code knows need no masks
+            with k.when(~is_within):
+                fill_range(line, first, far - first)
         fill_range(line, 0, first)
         fill_range(line, far, length - far)
 

@@ -16,6 +16,8 @@ library = Library()
 
 # The C library reuses smaller amounts by itself.
 LEAST_BYTES = 1 << 20
+# A smaller result is copied sooner than a new block is made.
+LEAST_HANDED_OVER = 1 << 17
 
 
 @library.function
@@ -53,9 +55,8 @@ def hand_over_block(f: Function, bound: Value, address: Value, start: Value, siz
     workspace = f.record(address, Workspace)
     with f.loop(f.record(workspace["instance"], Instance)["blocks"]) as number:
         block = f.pointer(workspace["blocks"]) + number * BLOCK_WORDS
-        with f.when(
-            aligned(block[0]).equals(start) & (size >= LEAST_BYTES) & (2 * size >= block[1])
-        ):
+        is_filled = (size >= LEAST_HANDED_OVER) & (2 * size >= block[1])
+        with f.when(aligned(block[0]).equals(start) & is_filled):
             owner = call_with_status(f, f.record(bound, Binding)["allocation"], block[0])
             with f.when(owner.equals(0)):
                 f.do("PyErr_Clear")
