@@ -36,6 +36,8 @@ def _weights(draw, random, shape, dtype):
         return np.where(
             outliers, random_array(random, shape, "int8"), random.integers(-32, 33, shape)
         ).astype("int8")
+    if not draw(st.integers(0, 3)):  # as with a reduced range, at its worst
+        return random.choice([-64, -63, 63, 64], shape).astype("int8")
     if draw(st.integers(0, 3)):
         return random_array(random, shape, "int8")
     return random.integers(-255, 256, shape).astype("int16")  # uint8 less its zero point
@@ -297,11 +299,13 @@ def movements(draw):
     before, after = ([draw(st.integers(0, 2)) for _ in x.shape] for _ in range(2))
 
     def function(x, indices, rows):
-        flipped = build.flip(x, axis)
+        flipped, halved = build.flip(x, axis), rows // 2
         return (
             build.reshape(build.transpose(x, perm), [x.type.size]),
             build.pad(build.concat([x, flipped, x], axis), before, after, 1),
             build.gather(flipped, build.check_index(indices, x.shape[axis]), axis),
+            build.gather(build.reshape(x, [x.type.size]), indices * 3 + 1),
+            build.gather(halved, halved + 1),
             build.scatter(x, rows, flipped, "max"),
             build.scatter(x, build.check_index(rows - x.shape[0], x.shape[0]), flipped),
             build.iota(x.shape[axis], i32),

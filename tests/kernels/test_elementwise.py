@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from nnkiln.ir import build, ops
 from nnkiln.ir.functions import FUNCTIONS
 from nnkiln.ir.interpreter import interpret
-from nnkiln.ir.types import DTYPES, i32
+from nnkiln.ir.types import DTYPES, i32, i64
 from nnkiln.passes.optimise import optimise
 from nnkiln.quant import quantize_multiplier
 
@@ -67,6 +67,14 @@ def test_every_conversion(dtype, target):
     x = awkward_values(dtype)
     model = network(lambda x: [build.cast(x, result) for result in DTYPES], [x])
     assert_each_close(model, [x], target, DTYPES, 0)
+
+
+@every_target
+@each_float
+def test_whole_vectors_of_small_and_of_large_floats_become_int64(dtype, target):
+    scales = 2.0 ** np.arange(-2, 66).repeat(32)
+    x = (np.random.default_rng(0).uniform(-1, 1, scales.size) * scales).astype(dtype)
+    assert_each_close(network(lambda x: [build.cast(x, i64)], [x]), [x], target, ["cast"], 0)
 
 
 def any_floats(dtype, count, seed=0):

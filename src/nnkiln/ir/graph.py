@@ -203,7 +203,8 @@ class Graph:
 class Group:
     """An `anchor` with the elementwise nodes `before` and `after` it, each in running order.
 
-    A purely elementwise group has only `after`. Only a reduction has nodes before it.
+    A purely elementwise group has only `after`. The nodes before an anchor make its last input,
+    which is what a reduction combines or a gather's indices.
     """
 
     anchor: Node | None

@@ -12,13 +12,13 @@ import numpy as np
 from nnkiln.codegen import scalars
 from nnkiln.codegen.body import Span
 from nnkiln.codegen.maths import exponentials
-from nnkiln.codegen.values import MAX_ABREAST, Index, Value, join, lesser, split
+from nnkiln.codegen.values import MAX_ABREAST, Index, Value, Variable, join, lesser, split
 from nnkiln.dims import Shape, Size
 from nnkiln.ir import graph, ops
 from nnkiln.ir.graph import Group, Node, uniform_value
 from nnkiln.ir.layout import Axis
 from nnkiln.ir.op import Message, Rule, located
-from nnkiln.ir.types import DType, boolean, extremes, f16, f32, i8, i32, i64, u8
+from nnkiln.ir.types import DType, boolean, extremes, f16, f32, f64, i8, i32, i64, u8
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.targets import Target
 
@@ -135,7 +135,7 @@ class Expression:
             case ops.Select():
                 return x.select(*rest)
             case ops.Cast(dtype):
-                return scalars.convert(x, dtype)
+                return self._convert(x, dtype)
             case ops.Bitcast(dtype):
                 return x.bitcast(dtype)
             case ops.Narrowed(dtype, offset):
@@ -174,12 +174,21 @@ class Expression:
             case ops.CheckIndex(size, wrap):
                 extent = self.k.size(size)
                 position = (x < 0).select(x + extent, x) if wrap else x
-                outside = (position < 0) | (position >= extent)
+                outside = (position | (extent - 1 - position)) < 0  # int64 compares slowly
                 real = position.like(list(span.order or range(x.lanes))) < span.active
                 self.k.fail_if(outside & real, out_of_range(node, size))
                 return outside.select(0, position)
         assert isinstance(node.op, ops.Copy), node.op
         return x
+
+    def _convert(self, x: Value, dtype: DType) -> Value:
+        is_by_lanes = dtype == i64 and x.lanes > 1 and not self.k.isa.has_long_conversion
+        if not is_by_lanes or x.dtype not in (f32, f64):
+            return scalars.convert(x, dtype)
+        result = Variable(x.cast(i32).cast(i64))
+        with self.k.when((~(abs(x) < 2.0**31)).any()):
+            result.value = scalars.convert(x, dtype)
+        return result.value
 
 
 def out_of_range(node: Node, extent: Size) -> Rule:

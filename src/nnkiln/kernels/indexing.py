@@ -11,7 +11,7 @@ from nnkiln.ir.graph import Group, Node
 from nnkiln.ir.layout import Axis, axes_of, split_last
 from nnkiln.ir.types import f16, f32, i64, u64
 from nnkiln.kernels.elementwise import MAX_STRIDED_LANES, row_spans, vector_lanes
-from nnkiln.kernels.expression import Epilogue, out_of_range
+from nnkiln.kernels.expression import Epilogue, Expression, out_of_range
 from nnkiln.kernels.kernel import Cursor, Kernel
 
 
@@ -43,19 +43,21 @@ def gather(k: Kernel, group: Group) -> None:
     node = group.anchor
     assert node is not None and isinstance(node.op, ops.Gather | ops.Blend)
     axis, is_blend = node.op.axis, isinstance(node.op, ops.Blend)
-    (data, *picks), epilogue = map(k.tensor, node.inputs), Epilogue(k, group)
+    data, picks = k.tensor(node.inputs[0]), node.inputs[1]
+    epilogue, indices = Epilogue(k, group), Expression(k, group.before, picks)
+    weights = [k.tensor(value) for value in node.inputs[2:]]
     before, after = data.strides[:axis], data.strides[axis + 1 :]
-    along_data = (*before, *(0,) * (len(picks[0].shape) - is_blend), *after)
-    along_picks = [(*(0,) * axis, *x.strides[is_blend:], *(0,) * len(after)) for x in picks]
-    cursor, own = (data.pointer, *(x.pointer for x in picks), *epilogue.cursor), 1 + len(picks)
+    along_data = (*before, *(0,) * (picks.rank - is_blend), *after)
+    given = [*indices.strides, *(x.strides for x in weights)]
+    along_picks = [(*(0,) * axis, *strides[is_blend:], *(0,) * len(after)) for strides in given]
+    cursor = (data.pointer, *indices.cursor, *(x.pointer for x in weights), *epilogue.cursor)
+    own = 1 + len(given)
     axes = axes_of(node.output.shape, [along_data, *along_picks, *epilogue.strides])
     outer, row = split_last(axes, len(cursor))
     by_rows = not any(stride != 0 for stride in row.strides[1:own])
     lanes = vector_lanes(k, [data.dtype, *epilogue.dtypes], row)
     lanes = lanes if by_rows else min(lanes, MAX_STRIDED_LANES)
-    taps = Axis(
-        picks[0].shape[0] if is_blend else 1, (0, *(x.strides[0] for x in picks if is_blend))
-    )
+    taps = Axis(picks.shape[0] if is_blend else 1, (0, *(s[0] for s in given if is_blend)))
     k.name = type(node.op).__name__.lower()
     k.work = node.output.type.size * (taps.extent + epilogue.instructions // 4)
     k.work //= lanes if by_rows else 1
@@ -65,14 +67,17 @@ def gather(k: Kernel, group: Group) -> None:
         inside = index.at_least(0).at_most(k.size(data.shape[axis] - 1))
         return inside * k.size(data.strides[axis]), inside.equals(index)
 
+    def indices_at(at: Cursor, span: Span) -> Value:
+        return indices.compute(at[1:], row.strides[1:], Span(0, 1, 1) if by_rows else span)
+
     def picked(at: Cursor, span: Span) -> tuple[Value, Value]:
-        offsets, is_inside = offsets_of(k.read(at[1], row.strides[1], span))
+        offsets, is_inside = offsets_of(indices_at(at, span))
         if offsets.lanes == 1:
             return k.read(at[0] + offsets, row.strides[0], span), is_inside
         return join([at[0][offsets.lane(lane)] for lane in range(span.lanes)]), is_inside
 
     def find_row(at: Cursor) -> Cursor:
-        return (at[0] + offsets_of(at[1].load())[0], *at[1:])
+        return (at[0] + offsets_of(indices_at(at, Span(0, 1, 1)))[0], *at[1:])
 
     def blended(at: Cursor, span: Span) -> Value:
         dtype = f32 if data.dtype == f16 else data.dtype
@@ -81,8 +86,8 @@ def gather(k: Kernel, group: Group) -> None:
         with k.loop(k.size(taps.extent), step=together) as first:
             for tap in (k.moved(at[:own], taps, first + offset) for offset in range(together)):
                 values, is_inside = picked(tap, span)
-                weights = k.read(tap[2], row.strides[2], span).cast(dtype)
-                more = values.cast(dtype).multiply_add(weights, total.value)
+                weight = k.read(tap[-1], row.strides[own - 1], span).cast(dtype)
+                more = values.cast(dtype).multiply_add(weight, total.value)
                 total.value = is_inside.select(more, total.value)
         return total.value.cast(data.dtype)
 

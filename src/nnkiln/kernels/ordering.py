@@ -11,7 +11,7 @@ from nnkiln.codegen.values import Pointer, Value, Variable, first_lanes, greater
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last
-from nnkiln.ir.ops.reductions import identity_of
+from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import i32
 from nnkiln.kernels.elementwise import VECTORS_PER_TASK, row_spans, vector_lanes
 from nnkiln.kernels.kernel import Cursor, Kernel
@@ -46,7 +46,7 @@ def scan(k: Kernel, node: Node) -> None:
 
 
 def _scan_in_memory(
-    k: Kernel, combine: str, outer: Sequence[Axis], row: Axis, scanned: Axis, start: Cursor
+    k: Kernel, combine: Combine, outer: Sequence[Axis], row: Axis, scanned: Axis, start: Cursor
 ) -> None:
     """Each contiguous row is combined with the result's row before it."""
     lanes, identity = vector_lanes(k, [start[0].dtype], row), identity_of(combine, start[0].dtype)

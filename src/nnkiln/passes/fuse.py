@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Collection
 
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph, Group, Node, Value
@@ -47,10 +48,7 @@ class _Fuser:
         for node in backwards:
             if (anchor := endings.get(node)) is not None:
                 after = self._with_producers(epilogues[anchor], anchor.output)
-                before = []
-                if isinstance(anchor.op, ops.Reduce):
-                    before = self._with_producers([anchor], anchor.inputs[0])[:-1]
-                groups.append(Group(anchor, tuple(before), tuple(after)))
+                groups.append(Group(anchor, tuple(self._prologue(anchor)), tuple(after)))
             elif node in epilogues:
                 continue
             elif not isinstance(node.op, ops.Elementwise):
@@ -62,6 +60,14 @@ class _Fuser:
     def _can_join(self, node: Node, like: Value) -> bool:
         free = isinstance(node.op, ops.Elementwise) and node not in self.taken
         return free and node.output.shape == like.shape
+
+    def _prologue(self, anchor: Node) -> list[Node]:
+        """Only where the anchor reads each element once, so that none is computed twice."""
+        picks_elements = isinstance(anchor.op, ops.Gather) and anchor.inputs[0].rank == 1
+        if not picks_elements and not isinstance(anchor.op, ops.Reduce):
+            return []
+        *stored, made = anchor.inputs
+        return self._with_producers([anchor], made, stored)[:-1]
 
     def _epilogue(self, anchor: Node) -> list[Node]:
         """The longest run of readers of which only the last one's result is needed elsewhere."""
@@ -87,8 +93,10 @@ class _Fuser:
         self.taken.update(members[:closed])
         return members[:closed]
 
-    def _with_producers(self, nodes: list[Node], like: Value) -> list[Node]:
-        """`nodes`, and the elementwise nodes that serve them alone."""
+    def _with_producers(
+        self, nodes: list[Node], like: Value, stored: Collection[Value] = ()
+    ) -> list[Node]:
+        """`nodes`, and the elementwise nodes that serve them alone and need not be `stored`."""
         members = set(nodes)
         pending = [-self.position[v.node] for node in nodes for v in node.inputs if v.node]
         heapq.heapify(pending)
@@ -97,7 +105,8 @@ class _Fuser:
             if node in members or not self._can_join(node, like) or isinstance(node.op, ops.Copy):
                 continue
             readers = self.graph.consumers[node.output]
-            if node.output in self.results or not all(reader in members for reader in readers):
+            is_needed = node.output in self.results or node.output in stored
+            if is_needed or not all(reader in members for reader in readers):
                 continue
             members.add(node)
             self.taken.add(node)

@@ -215,7 +215,7 @@ def node_parts(group: Group, wanted: Part) -> Iterator[tuple[int, Part, list[Par
     made = source = wanted
     if group.anchor is not None:
         made, inputs = parts.reads(group.anchor, wanted)
-        source = inputs[0]
+        source = inputs[-1] if inputs else wanted
     for index, node in enumerate(group.nodes):
         if node is group.anchor:
             yield index, made, inputs
