@@ -436,6 +436,7 @@ def _exact_quotient(size: Size, divisor: Expr) -> Size | None:
     return quotient
 
 
+@_remembered
 def _atom_bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Dim):
         return atom.min, atom.max

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -36,6 +36,8 @@ TYPICAL_SIDE = 256
 WORTHWHILE = 0.8
 # Wide layers of a signal have few positions. There it doubled the weights, and gained nothing.
 MAX_SIGNAL_FILTER_BYTES = 4_000_000
+
+_algorithm = cache(Winograd)  # each works out its matrices once
 
 
 def winograd_rules(target: Target) -> Rules:
@@ -85,9 +87,9 @@ def _algorithms(window: Sequence[int], *, whole: bool) -> Iterator[tuple[Winogra
     filtered_axes = sum(taps > 1 for taps in window)
     most = MAX_POINTS_ON_ONE_AXIS if filtered_axes == 1 and not whole else MAX_POINTS
     choices = [
-        [Winograd(size - taps + 1, taps, whole) for size in range(4, most + 1, 2) if size > taps]
+        [_algorithm(size - taps + 1, taps, whole) for size in range(4, most + 1, 2) if size > taps]
         if taps > 1
-        else [Winograd(1, 1, whole)]
+        else [_algorithm(1, 1, whole)]
         for taps in window
     ]
     return itertools.product(*choices) if filtered_axes else iter(())
