@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkiln import dims
 from nnkiln.codegen import scalars
 from nnkiln.codegen.body import Span
-from nnkiln.codegen.values import Value, Variable, join
+from nnkiln.codegen.values import Index, Value, Variable, join
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Group, Node
 from nnkiln.ir.layout import Axis, axes_of, split_last
@@ -103,23 +103,28 @@ def gather(k: Kernel, group: Group) -> None:
 
 def scatter(k: Kernel, node: Node) -> None:
     """Applies the updates in order to the result, which already holds the data."""
-    assert isinstance(node.op, ops.Scatter)
+    op = node.op
+    assert isinstance(op, ops.Scatter)
     indices, updates, out = (k.tensor(value) for value in (*node.inputs[1:], node.output))
     outer, row = split_last(axes_of(out.shape[1:], [updates.strides[1:], out.strides[1:]]), 2)
-    with k.nest([], ()), k.loop(k.size(indices.shape[0])) as update:
-        index = indices.pointer[update * k.size(indices.strides[0])]
-        extent = k.size(out.shape[0])
-        index = (index < 0).select(index + extent, index) if node.op.check == "wrapping" else index
-        is_inside = index.cast(u64) < k.value(extent).cast(u64)
-        if node.op.check != "none":
-            k.fail_if(~is_inside, out_of_range(node, out.shape[0]))
+
+    def apply(update: Index, index: Value) -> None:
         source = updates.pointer + update * k.size(updates.strides[0])
         destination = out.pointer + index * k.size(out.strides[0])
-        with k.when(is_inside):
-            with k.loops(outer, (source, destination)) as ((new, old), _):
-                for span in k.spans(k.size(row.extent), vector_lanes(k, [out.dtype], row)):
-                    values = k.read(new, row.strides[0], span)
-                    if node.op.combine != "replace":
-                        current = k.read(old, row.strides[1], span)
-                        values = scalars.apply(node.op.combine, current, values)
-                    k.write(old, row.strides[1], span, values)
+        with k.loops(outer, (source, destination)) as ((new, old), _):
+            for span in k.spans(k.size(row.extent), vector_lanes(k, [out.dtype], row)):
+                values = k.read(new, row.strides[0], span)
+                if op.combine != "replace":
+                    values = scalars.apply(op.combine, k.read(old, row.strides[1], span), values)
+                k.write(old, row.strides[1], span, values)
+
+    with k.nest([], ()):
+        count, extent, applied = k.size(indices.shape[0]), k.size(out.shape[0]), k.variable(0)
+        with k.loop(count) as update:
+            index = indices.pointer[update * k.size(indices.strides[0])]
+            index = (index < 0).select(index + extent, index) if op.check == "wrapping" else index
+            with k.when(index.cast(u64) < k.value(extent).cast(u64)):
+                apply(update, index)
+                applied.value += 1
+        if op.check != "none":
+            k.fail_if(applied.value < count, out_of_range(node, out.shape[0]))
