@@ -187,6 +187,21 @@ def test_a_long_sum_keeps_its_digits(shape, symbolic, target=HOST):
     check(lambda x: build.reduce("add", x, [0]), [x], target, symbolic)
 
 
+@each(TARGETS)
+@pytest.mark.parametrize("symbolic", [{}, {(0, 2): "length"}])
+def test_two_results_of_the_same_elements(symbolic, target):
+    x = random_array(np.random.default_rng(0), (3, 1, 301), "float32")
+    factors = np.float32([[-1], [2]])
+
+    def function(x):
+        return tuple(
+            build.reduce(combine, x * factors, axes, keep=True) + factors
+            for combine, axes in (("max", [2]), ("add", [0, 2]))
+        )
+
+    check(function, [x], target, symbolic)
+
+
 @pytest.mark.parametrize("symbolic", [{}, {(0, 0): "depth", (1, 0): "depth"}])
 def test_a_deep_product_of_a_transposed_left_side(symbolic):
     random = np.random.default_rng(0)

@@ -110,16 +110,24 @@ def reduction(k: Kernel, group: Group) -> None:
     across = [kept for kept, along in zip(row.strides, run.strides, strict=False) if along != 0]
     if row.extent == 1 or (1 in run.strides and run.extent != 1 and 1 not in across):
         lanes = vector_lanes(k, prologue.dtypes, run)
-        lanes *= chains if dims.estimate(run.extent) >= lanes * chains * 2 else 1
-        with k.nest([*outer, row], cursor) as (at, _):
-            running = Running(k, r, lanes, total(steps) * dims.ceil_div(run.extent, lanes))
+        # Two results of the same elements, such as a range's ends, take one pass over them.
+        together = 2 if row.extent == 2 and not any(across) and chains > 1 else 1
+        lanes *= chains // together if dims.estimate(run.extent) >= lanes * chains * 2 else 1
+        terms = total(steps) * dims.ceil_div(run.extent, lanes)
+        with k.nest([*outer, Axis(row.extent // together, row.strides)], cursor) as (at, _):
+            results = [Running(k, r, lanes, terms) for _ in range(together)]
             with k.loops(steps, at[:inputs]) as (start, _):
                 for span in k.spans(k.size(run.extent), lanes):
-                    values = prologue.compute(start, run.strides, span).resized(lanes)
-                    if span.active != lanes:
-                        values = first_lanes(k.value(span.active), lanes).select(values, identity)
-                    running.add(values)
-            epilogue.store(at[inputs:], row.strides[inputs:], Span(0, 1, 1), running.across())
+                    for place, running in enumerate(results):
+                        own = k.moved(start, Axis(together, row.strides[:inputs]), place)
+                        values = prologue.compute(own, run.strides, span).resized(lanes)
+                        if span.active != lanes:
+                            is_real = first_lanes(k.value(span.active), lanes)
+                            values = is_real.select(values, identity)
+                        running.add(values)
+            for place, running in enumerate(results):
+                own = k.moved(at, row, place)[inputs:]
+                epilogue.store(own, row.strides[inputs:], Span(0, 1, 1), running.across())
         return
 
     window = merged(r.reduced)

@@ -131,7 +131,7 @@ def _same(a: Value, b: Value) -> bool:
 
 
 def _range_with_zero(x: Value) -> tuple[Value, Value]:
-    """Both ends are one reduction, so a long row is in the first cache for its second turn."""
+    """Both ends are one reduction, which reads the tensor once."""
     rows = build.reshape(x, (dims.product(x.shape[:-1]), 1, dims.product(x.shape[-1:])))
     both = rows * np.array([[-1], [1]])
     if dims.at_most(LONG_ROW, rows.shape[-1]):
