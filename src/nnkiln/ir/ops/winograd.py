@@ -25,6 +25,8 @@ Matrix: TypeAlias = list[list[Fraction]]
 
 # Opposite points are neighbours, so that kernels can share their even and odd parts.
 POINTS = tuple(map(Fraction, (0, 1, -1, 2, -2, 0.5, -0.5)))
+# A larger product wakes NumPy's threads, each of which then spins for a tenth of a second.
+COLUMNS_AT_ONCE = 4096
 
 
 def _with_roots(roots: list[Fraction]) -> list[Fraction]:
@@ -97,7 +99,11 @@ def transform(x: Array, matrices: list[Matrix], first_axis: int, dtype: Any = No
     x = x.astype(dtype, copy=False)
     for axis, matrix in enumerate(matrices, first_axis):
         folded = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
-        product = np.array(matrix, f64).astype(dtype) @ folded
+        factors = np.array(matrix, f64).astype(dtype)
+        product = np.empty((len(folded), len(matrix), folded.shape[-1]), dtype)
+        for start in range(0, folded.shape[-1], COLUMNS_AT_ONCE):
+            columns = np.s_[..., start : start + COLUMNS_AT_ONCE]
+            np.matmul(factors, folded[columns], out=product[columns])
         x = product.reshape(*x.shape[:axis], len(matrix), *x.shape[axis + 1 :])
     return x
 
