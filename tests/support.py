@@ -29,6 +29,11 @@ def absent(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def python_on_x86(cpu):
+    """The command for this Python under QEMU, without a setting that names the real processor."""
+    return ["qemu-x86_64", "-cpu", cpu, "-U", "OPENBLAS_CORETYPE", sys.executable]
+
+
 def _can_link():
     """Windows makes links only for some users, and Wine pretends to."""
     with tempfile.TemporaryDirectory() as folder, suppress(OSError):

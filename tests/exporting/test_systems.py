@@ -17,7 +17,7 @@ from frontends.onnx.test_texts import FEED, classifier
 from graphs import assert_matches
 from onnx import TensorProto
 from runtime.test_decoders import GROUPED, generate_text
-from support import ROOT, absent, shared
+from support import ROOT, absent, python_on_x86, shared
 
 import nnkiln
 from nnkiln.exporting import objects
@@ -133,7 +133,7 @@ def test_the_loader_on_another_system(system, target, tmp_path):
 
 def test_the_loader_refuses_another_cpu(tmp_path):
     job = unary("Neg"), {"x": np.ones((2, 3), np.float32)}, tmp_path
-    old = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable]
+    old = python_on_x86("Nehalem")
     assert run_elsewhere(old, *job, "x86-64-v3").endswith(
         "x86-64-v3, but this CPU lacks avx, avx2, fma, f16c, bmi1, bmi2, abm, movbe"
     )

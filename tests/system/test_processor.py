@@ -1,6 +1,5 @@
 """Finding the CPU: this one, emulated ones, and ones that are only described."""
 
-import os
 import platform
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import FULL, ROOT, absent
+from support import FULL, ROOT, absent, python_on_x86
 
 import nnkiln
 from nnkiln import targets
@@ -32,10 +31,8 @@ def test_the_kernel_sees_the_same_processor():
 def emulated(cpu, script):
     if not shutil.which("qemu-x86_64"):
         absent("qemu-x86_64 is not installed")
-    command = ["prlimit", "--core=0", "qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script]
-    # Where it is set, it names the real processor.
-    env = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
-    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    command = ["prlimit", "--core=0", *python_on_x86(cpu), "-c", script]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 @on_x86
