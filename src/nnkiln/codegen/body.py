@@ -7,19 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from nnkiln.codegen.emitter import Emitter
 from nnkiln.codegen.llvm import on_cpu
 from nnkiln.codegen.values import Index, Number, Pointer, Value, Variable
 from nnkiln.ir.types import Array, DType, boolean
+from nnkiln.records import record
 
 # Most CPUs mask narrow elements one lane at a time, which makes a wide mask longer than a loop.
 MAX_MASKED_LANES = 16
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """`active` consecutive positions from `start`, held in a vector of `lanes`.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnkiln import dims
 from nnkiln.compiler.emit import functions
@@ -24,6 +23,7 @@ from nnkiln.passes.regions.choice import by_tiles
 from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS
 from nnkiln.program.image import link
 from nnkiln.program.program import Program
+from nnkiln.records import record
 from nnkiln.targets import Target
 
 
@@ -53,7 +53,7 @@ def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
     )
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """The last steps, from `commit` on, replace the state."""
 

@@ -7,14 +7,15 @@ import inspect
 import math
 import pkgutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+
+from nnkiln.records import record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
+@record
 class Lowering:
     """`function` takes the format's node, then any inputs by position and options by keyword.
 

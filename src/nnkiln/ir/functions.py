@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nnkiln.ir.types import Array, DType, boolean, f64, i64, u64
+from nnkiln.records import record
 
 FLOATS = "f"
 INTEGERS = "iu"
@@ -21,7 +21,7 @@ BITS = "biu"
 ANY = "biuf"
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     """`kinds` are the NumPy kind letters of the one type that all operands share."""
 

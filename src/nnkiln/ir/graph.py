@@ -17,6 +17,7 @@ from nnkiln import dims
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir.op import Condition, Op
 from nnkiln.ir.types import Array, DType, TensorType
+from nnkiln.records import entity, record
 
 Operand: TypeAlias = "Value | Array | Size | float"
 SomeOp = TypeVar("SomeOp", bound=Op)
@@ -37,7 +38,7 @@ def _binary(function: str, *, swap: bool = False) -> Callable[[Value, Operand], 
     return method
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@entity
 class Value:
     """A tensor in a graph: one of its inputs, or a result of `node`.
 
@@ -133,7 +134,7 @@ class Node:
         return (*self.op.dims_used(), *dims.dims_in(sizes))
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Graph:
     """The nodes that `outputs` and `conditions` depend on.
 
@@ -199,7 +200,7 @@ class Graph:
         return f"<graph of {len(self.nodes)} nodes>"
 
 
-@dataclass(frozen=True)
+@record
 class Group:
     """An `anchor` with the elementwise nodes `before` and `after` it, each in running order.
 

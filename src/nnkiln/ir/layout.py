@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
+from nnkiln.records import record
 
 # Stands for an open size where it only matters which of two products has more factors.
 _LARGE = 1 << 20
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     """One loop: its extent, and how many elements each of several tensors moves in one step."""
 

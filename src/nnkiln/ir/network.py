@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import Array
 from nnkiln.program.signature import Port
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Network:
     """A whole model. The graph takes `inputs` and then the state; it gives `outputs` likewise.
 

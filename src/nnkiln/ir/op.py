@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self, TypeAlias
 
 from nnkiln import dims
 from nnkiln.dims import Dim, Expr, Size
 from nnkiln.errors import InvalidModel
 from nnkiln.ir.types import TensorType
+from nnkiln.records import record
 
 
 class Message:
@@ -49,7 +50,7 @@ def located(origins: Sequence[str], rule: Rule) -> Rule:
     return Message("{}: {}", origins[0], rule) if origins else rule
 
 
-@dataclass(frozen=True)
+@record
 class Condition:
     """`slack >= 0` must hold: checked while importing if that decides it, else at run time."""
 
@@ -67,9 +68,9 @@ def require(holds: bool, rule: Rule) -> None:
         raise InvalidModel(str(rule))
 
 
-@dataclass(frozen=True)
+@record
 class Op:
-    """A primitive. Subclasses are frozen dataclasses whose fields are the attributes."""
+    """A primitive. Subclasses are records whose fields are the attributes."""
 
     # Whether `reference` also works on object arrays of symbolic sizes.
     folds_sizes: ClassVar[bool] = False
@@ -116,12 +117,3 @@ def _add_sizes(attributes: Iterable[object], found: list[Size]) -> None:
             found.append(attribute)
         elif isinstance(attribute, tuple):
             _add_sizes(attribute, found)
-
-
-OpType = TypeVar("OpType", bound=type[Op])
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def operator(cls: OpType) -> OpType:
-    """Declares a primitive."""
-    return dataclass(frozen=True)(cls)  # type: ignore[return-value]

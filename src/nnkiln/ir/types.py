@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy.typing as npt
 
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
+from nnkiln.records import record
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = npt.NDArray[Any]
@@ -41,7 +41,7 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
-@dataclass(frozen=True)
+@record
 class TensorType:
     """A tensor's element type and shape. Quantisation is arithmetic in the graph, not a type."""
 

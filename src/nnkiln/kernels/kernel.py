@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -21,6 +20,7 @@ from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.op import Rule
 from nnkiln.ir.types import Array, DType, TensorType, i64
 from nnkiln.program.abi import ALIGNMENT, FRAME_STATUS
+from nnkiln.records import record
 from nnkiln.targets import Target
 
 # Outer loops are shared among threads until they make this many tasks; the rest stay plain loops,
@@ -46,7 +46,7 @@ class Surroundings(Protocol):
     def failure_code(self, message: Rule, /) -> int: ...
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     pointer: Pointer
     shape: Shape

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from nnkiln.codegen.opencl import PRELUDE
 from nnkiln.compiler.emit.assembly import Assembly
@@ -14,10 +13,11 @@ from nnkiln.errors import Unsupported
 from nnkiln.ir.graph import Group, Value
 from nnkiln.kernels.opencl import write_device_kernel
 from nnkiln.kernels.opencl.kernel import DeviceKernel
+from nnkiln.records import record
 from nnkiln.targets import Target
 
 
-@dataclass(frozen=True)
+@record
 class DeviceLaunch(Launch):
     """Its `tasks` are work groups. `entry` is the function's number among the entry points."""
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 from nnkiln.compiler.plan.storage import Buffer, View
 from nnkiln.dims import Dim, Size
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     """Runs a kernel. `number` is its index in the program's list of kernels.
 
@@ -29,7 +30,7 @@ class Launch:
         return [given for given in self.arguments if isinstance(given, View)]
 
 
-@dataclass(frozen=True)
+@record
 class Check:
     """Fails the run unless `slack >= 0`."""
 
@@ -37,12 +38,12 @@ class Check:
     code: int
 
 
-@dataclass(frozen=True)
+@record
 class StopIfFailed:
     """Ends the run if a kernel has reported a failure, which does not stop the later ones."""
 
 
-@dataclass(frozen=True)
+@record
 class ReadDim:
     """Gives `dim` the value of an int64 scalar, or fails the run if that is out of its bounds."""
 
@@ -51,14 +52,14 @@ class ReadDim:
     code: int
 
 
-@dataclass(frozen=True)
+@record
 class SetDims:
     """Computes all the sizes, and then assigns them."""
 
     values: dict[Dim, Size]
 
 
-@dataclass(frozen=True)
+@record
 class Reserve:
     """Grows a block to so many bytes, keeping its content."""
 
@@ -66,7 +67,7 @@ class Reserve:
     bytes: Size
 
 
-@dataclass(frozen=True)
+@record
 class Moments:
     """Holds while `counter` is among these."""
 
@@ -74,14 +75,14 @@ class Moments:
     among: range
 
 
-@dataclass(frozen=True)
+@record
 class Branch:
     condition: View | Moments
     if_true: list[Step]
     if_false: list[Step]
 
 
-@dataclass(frozen=True)
+@record
 class Repeat:
     """Counts `counter` up from 0 until it reaches `until`, or for as long as that flag is set."""
 
@@ -90,7 +91,7 @@ class Repeat:
     body: list[Step]
 
 
-@dataclass(frozen=True)
+@record
 class Tiles:
     """Runs `body` with `number` set to each of `count` tiles, in any order.
 

@@ -11,6 +11,7 @@ from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.layout import dense_strides, reshaped_strides
 from nnkiln.ir.types import Array, DType, TensorType
+from nnkiln.records import record
 
 MAX_COMPARED_TERMS = 8
 
@@ -31,7 +32,7 @@ class Buffer:
     depth: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """Element i lies at `offset + Σ i·strides` elements from the buffer's start."""
 

@@ -6,11 +6,11 @@ A number in Qn has a sign, n integer bits, and a fraction in the rest of its wor
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from nnkiln.ir import build, ops
 from nnkiln.ir.graph import Operand, Value
 from nnkiln.ir.types import i32, i64
+from nnkiln.records import record
 
 
 def shift_right(x: Value, count: int) -> Value:
@@ -27,7 +27,7 @@ def scale(x: Value, multiplier: Operand, shift: Value, op: ops.Rescale) -> Value
     return build.rescale(x, kept, build.clamp(shift, 1, 62), op)
 
 
-@dataclass(frozen=True)
+@record
 class Word:
     """Arithmetic on words of 16 or 32 `bits`, which are held in int32."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from nnkiln.errors import InvalidModel
+from nnkiln.records import record
 
 _NUMBERS = {code: struct.Struct("<" + code) for code in "?bBhHiIqQ"}
 
@@ -63,7 +63,7 @@ class Buffer:
         return Table(self, {field: position + at for field, at in enumerate(offsets) if at})
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """`fields` holds the position of each field that is present. An absent vector is empty."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nnkiln import dims
 from nnkiln.dims import Shape
@@ -11,11 +11,12 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import DType
+from nnkiln.records import record
 
 _LEAST_SEPARATED_SIDE = 5
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """A sliding window's geometry, with one entry for each axis of space in every field.
 

@@ -7,7 +7,6 @@ reads the edge.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,9 +14,10 @@ from nnkiln.dims import Size
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import i64
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Filter:
     """`weight` is a function of the distance, and zero from `radius` on."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,12 +11,13 @@ from nnkiln.frontends.common.indexing import flat_index
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import i64
+from nnkiln.records import record
 
 # Keys' cubic kernel, with the slope that ONNX and PyTorch use.
 CUBIC_SLOPE = -0.75
 
 
-@dataclass(frozen=True)
+@record
 class Taps:
     """Along one axis of space, [taps, ...]: whole-numbered positions, and the weight of each."""
 

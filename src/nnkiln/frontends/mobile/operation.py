@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from nnkiln.dims import Size
@@ -12,13 +11,14 @@ from nnkiln.frontends.mobile.tensors import Element
 from nnkiln.frontends.registry import Registry
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
+from nnkiln.records import record
 
 ROUNDINGS = ("litert-reference", "micro")
 
 lowering = Registry()
 
 
-@dataclass(frozen=True)
+@record
 class Operation:
     """One node. `intermediates` give the scales inside an integer LSTM."""
 
@@ -38,7 +38,7 @@ class Operation:
         return self.rounding == "micro"
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """One entry for each axis of space. Explicit `padding` is pairs of before and after.
 

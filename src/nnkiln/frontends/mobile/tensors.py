@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +12,14 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType, extremes, i8, i16, i32, u8
+from nnkiln.records import entity
 
 QUANTISED_TYPES = (i8, u8, i16)
 # Far below any float32, so it acts as a scale of 0 does, but it can be a divisor.
 _NEARLY_ZERO = 1e-100
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Quant:
     """real = scale · (stored − zero_point). Without an `axis`, both arrays have one element."""
 
@@ -64,7 +64,7 @@ class Quant:
             raise Unsupported("only weights may have a scale for each channel")
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Element:
     """What a tensor's elements are: their type, and the real numbers that they stand for."""
 
@@ -105,7 +105,7 @@ class Element:
         return (self.scale, self.zero_point) == (other.scale, other.zero_point)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Tensor(Element):
     value: Value
 

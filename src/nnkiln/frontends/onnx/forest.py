@@ -16,6 +16,7 @@ from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import Array, f32, f64, i32, i64
+from nnkiln.records import record
 
 Comparison = Literal["LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER"]
 
@@ -35,7 +36,7 @@ class Split(NamedTuple):
     high: int
 
 
-@dataclass(frozen=True)
+@record
 class Votes:
     """Three parallel lists: a leaf, a target, and the weight that the one gives the other."""
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from nnkiln.dims import Size
 from nnkiln.ir.graph import Value
 from nnkiln.ir.types import Array
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class TensorList:
     """A sequence whose length is known while compiling."""
 
     tensors: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
+@record
 class RaggedList:
     """A sequence whose length the run decides, of tensors that have one rank.
 
@@ -31,7 +32,7 @@ class RaggedList:
     sizes: tuple[Size | None, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Text:
     """Strings, by their ids; see `texts`. Those that are `open` come from an input."""
 
@@ -39,12 +40,12 @@ class Text:
     is_open: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Nothing:
     """An optional without an element. One with an element is simply that element."""
 
 
-@dataclass(frozen=True)
+@record
 class Question:
     """What only the run can answer, with a bool scalar. Equal `subject`s have equal answers."""
 
@@ -52,7 +53,7 @@ class Question:
     answer: Value
 
 
-@dataclass(frozen=True)
+@record
 class Either:
     """One of two items that no single tensor can stand for, such as tensors of two ranks."""
 

@@ -6,7 +6,7 @@ Every rounding is ONNX's: in float32, with ties to even, and then saturated.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,12 +27,13 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DType, f32, i8, i16, i32, u8
+from nnkiln.records import record
 
 # A row of so many elements repays being reduced by itself.
 LONG_ROW = 256
 
 
-@dataclass(frozen=True)
+@record
 class Quantised:
     """scale · (stored − zero_point).
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
@@ -34,6 +34,7 @@ from nnkiln.ir.builder import current
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DTYPES, Array
+from nnkiln.records import record
 
 
 class Refused(Unsupported):
@@ -44,7 +45,7 @@ def constant_item(array: Array) -> Item:
     return build.constant(array) if array.dtype in DTYPES else array
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """The names visible in one graph or function body.
 

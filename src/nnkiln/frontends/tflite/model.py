@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from nnkiln.errors import InvalidModel
 from nnkiln.frontends.mobile.tensors import Quant
 from nnkiln.ir.types import Array, DType
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Blocks:
     """`size` weights of a row share a scale. The others are tensors' indices, or -1 for none."""
 
@@ -20,7 +20,7 @@ class Blocks:
     zero_points: int
 
 
-@dataclass(frozen=True)
+@record
 class TensorSpec:
     """`signature` is `shape` with -1 for the sizes that may vary.
 
@@ -40,7 +40,7 @@ class TensorSpec:
     unsupported: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Operator:
     """An omitted input is None. `stated` names the options that differ from their defaults.
 
@@ -57,7 +57,7 @@ class Operator:
     unsupported: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Subgraph:
     name: str
     tensors: tuple[TensorSpec, ...]
@@ -66,7 +66,7 @@ class Subgraph:
     operators: tuple[Operator, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     """A way into the model: a subgraph, and names for its input and output tensors."""
 
@@ -75,7 +75,7 @@ class Signature:
     outputs: Mapping[str, int]
 
 
-@dataclass(frozen=True)
+@record
 class TfliteModel:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature]

@@ -7,13 +7,13 @@ change what the table means, so `Layout.read` reports it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nnkiln.frontends.common.flatbuffer import Table
 from nnkiln.ir.op import require
+from nnkiln.records import record
 
 VERSION = 3
 
@@ -55,7 +55,7 @@ STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT STABLEHLO_CASE
 """.split()  # noqa: SIM905
 
 
-@dataclass(frozen=True)
+@record
 class Kind:
     """How to read a field, and its value when it is absent."""
 

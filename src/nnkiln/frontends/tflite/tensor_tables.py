@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from nnkiln.frontends.tflite.model import Blocks, TensorSpec, checked_index
 from nnkiln.ir import types
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType, i64
+from nnkiln.records import record
 
 _DTYPES: dict[str, DType] = {
     "BOOL": types.boolean,
@@ -188,7 +188,7 @@ def _sparse_indices(code: int, table: Table | None) -> Array:
 MAX_EXPANSION = 1024
 
 
-@dataclass(frozen=True)
+@record
 class Level:
     """One axis in the order of storage: `size` positions, or else compressed rows."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from nnkiln.ir import types
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, DType
 from nnkiln.program.signature import Quantization
+from nnkiln.records import record
 
 # The specification's level 8K. One number can fill a constant of any size, so a limit is needed.
 MAX_ELEMENTS = 2**31 - 1
@@ -38,7 +39,7 @@ DTYPES: dict[str, DType] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Type:
     """None stands for an unknown size, or for the shape of a tensor of unknown rank."""
 
@@ -70,20 +71,20 @@ class Type:
         return f"{self.element}[{', '.join(map(str, sizes))}]"
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     name: str
     type: Type
 
 
-@dataclass(frozen=True)
+@record
 class Opaque:
     """An attribute that could not be read. `reason` is for the refusal of a node that has it."""
 
     reason: str
 
 
-@dataclass(frozen=True)
+@record
 class Operation:
     """`name` is the specification's, in capitals; `place` says where the file has it.
 
@@ -104,7 +105,7 @@ class Operation:
         return f"{self.name}{result} ({self.place})"
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """Operations in order. They may also read the tensors of the blocks around this one."""
 
@@ -119,7 +120,7 @@ class Block:
                 yield from block.walk()
 
 
-@dataclass(frozen=True)
+@record
 class Variable:
     """A tensor that lasts from one run to the next. Without `initial`, it starts as zeros."""
 
@@ -127,7 +128,7 @@ class Variable:
     initial: Array | None
 
 
-@dataclass(frozen=True)
+@record
 class TosaModel:
     """`inputs` and `outputs` are those of `main`, under the names that a caller uses."""
 

@@ -8,8 +8,9 @@ from typing import Self
 from nnkiln import dims
 from nnkiln.dims import Dim, Size
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.op import Op, operator
+from nnkiln.ir.op import Op
 from nnkiln.ir.types import TensorType
+from nnkiln.records import record
 
 
 class Nested(Op):
@@ -26,7 +27,7 @@ class Nested(Op):
         return (*super().dims_used(), *(dim for graph in self.graphs for dim in graph.dims_used))
 
 
-@operator
+@record
 class If(Nested):
     """Takes a bool scalar, then the inputs of `branches[0]` (true), then those of the other.
 
@@ -51,7 +52,7 @@ class If(Nested):
         return self.varying
 
 
-@operator
+@record
 class Loop(Nested):
     """Takes a bool scalar (whether to start), `carried` initial values, then captured values.
 

@@ -12,8 +12,9 @@ import numpy as np
 from nnkiln.dims import Size
 from nnkiln.errors import InvalidModel
 from nnkiln.ir.functions import FUNCTIONS
-from nnkiln.ir.op import Op, operator, require
+from nnkiln.ir.op import Op, require
 from nnkiln.ir.types import Array, DType, TensorType, boolean, extremes, f64, i32, i64
+from nnkiln.records import record
 
 
 class Elementwise(Op):
@@ -32,7 +33,7 @@ class Elementwise(Op):
         return TensorType(self.element_type(*(x.dtype for x in inputs)), tuple(shape))
 
 
-@operator
+@record
 class Map(Elementwise):
     """One of `FUNCTIONS`. No rewrite may change the rounding of an `exact` one."""
 
@@ -50,7 +51,7 @@ class Map(Elementwise):
         return FUNCTIONS[self.function].reference(*inputs)
 
 
-@operator
+@record
 class Select(Elementwise):
     """`chosen` where `condition` holds, else `other`."""
 
@@ -65,7 +66,7 @@ class Select(Elementwise):
         return np.where(condition, chosen, other)
 
 
-@operator
+@record
 class Cast(Elementwise):
     """Integers wrap. Floats become integers by truncating and saturating, and NaN becomes 0."""
 
@@ -83,7 +84,7 @@ class Cast(Elementwise):
         return np.where(wide >= high, high, np.where(wide <= low, low, inside))
 
 
-@operator
+@record
 class Bitcast(Elementwise):
     """The same bits, read as another type of the same width."""
 
@@ -98,7 +99,7 @@ class Bitcast(Elementwise):
         return x.view(self.dtype)
 
 
-@operator
+@record
 class Clamp(Elementwise):
     """min(max(x, low), high). NaN passes through."""
 
@@ -112,7 +113,7 @@ class Clamp(Elementwise):
         return np.minimum(np.maximum(x, x.dtype.type(self.low)), x.dtype.type(self.high))
 
 
-@operator
+@record
 class Rescale(Elementwise):
     """clamp(round(x · multiplier / 2^shift) + zero_point, low, high), as int32.
 
@@ -142,7 +143,7 @@ class Rescale(Elementwise):
         return np.clip(rounded + self.zero_point, self.low, self.high)
 
 
-@operator
+@record
 class Table(Elementwise):
     """entries[x], with the integer x clamped into the table. `entries` are `dtype`'s bytes."""
 
@@ -164,7 +165,7 @@ class Table(Elementwise):
         return f"Table({self.dtype}[{self.array.size}])"
 
 
-@operator
+@record
 class CheckIndex(Elementwise):
     """An int64 index into `extent` positions. One out of range fails the run with InvalidInput.
 

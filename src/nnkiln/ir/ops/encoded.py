@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.op import Op, operator
+from nnkiln.ir.op import Op
 from nnkiln.ir.ops.elementwise import Elementwise
 from nnkiln.ir.types import Array, DType, TensorType, f32, f64, i8, u8, u16, u32
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Encoding:
     """A weight is (code − zero) · scale, or table[code] · scale. Codes are unsigned.
 
@@ -50,7 +50,7 @@ class Encoding:
         return np.asarray(weights).reshape(codes.shape)
 
 
-@operator
+@record
 class Decode(Op):
     """Rows of `depth` float32 weights, from constant packed codes, scales and zeros.
 
@@ -68,7 +68,7 @@ class Decode(Op):
         return self.encoding.real(self.encoding.unpack(codes), scales, zeros)[:, : self.depth]
 
 
-@operator
+@record
 class Widen(Op):
     """A constant float16 matrix as float32, or a bfloat16 one that is held as uint16.
 
@@ -82,7 +82,7 @@ class Widen(Op):
         return np.asarray(x.astype(u32) << 16).view(f32) if x.dtype == u16 else x.astype(f32)
 
 
-@operator
+@record
 class Steps(Elementwise):
     """The nearest int8, of a float32 within its range, where a model allows rough activations."""
 
@@ -93,7 +93,7 @@ class Steps(Elementwise):
         return np.asarray(np.rint(np.nan_to_num(x)).astype(i8))
 
 
-@operator
+@record
 class BlockProduct(Op):
     """x · weights + bias, for encoded weights in panels of columns.
 

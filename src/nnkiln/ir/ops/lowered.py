@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
-from nnkiln.ir.op import Op, operator
+from nnkiln.ir.op import Op
 from nnkiln.ir.ops.elementwise import Elementwise
 from nnkiln.ir.ops.encoded import Widen
 from nnkiln.ir.types import (
@@ -23,9 +23,10 @@ from nnkiln.ir.types import (
     i32,
     i64,
 )
+from nnkiln.records import record
 
 
-@operator
+@record
 class Copy(Elementwise):
     """The input, stored in a tensor of its own with contiguous rows."""
 
@@ -36,7 +37,7 @@ class Copy(Elementwise):
         return x
 
 
-@operator
+@record
 class Narrowed(Elementwise):
     """x − offset as `dtype`, which is known to hold it.
 
@@ -53,7 +54,7 @@ class Narrowed(Elementwise):
         return (x.astype(i32) - self.offset).astype(self.dtype)
 
 
-@operator
+@record
 class HighRescale(Elementwise):
     """(high32((x << left) · multiplier) + addend) >> right, all in int32.
 
@@ -72,7 +73,7 @@ class HighRescale(Elementwise):
         return (high + np.where(x < 0, if_negative, addend)) >> right
 
 
-@operator
+@record
 class ShortRescale(Elementwise):
     """((high32((x << left) · multiplier) >> right) + 1) >> 1, for a uint8 `right`.
 
@@ -92,7 +93,7 @@ class ShortRescale(Elementwise):
         return ((high - (self.signed & (x < 0)) >> right) + 1) >> 1
 
 
-@operator
+@record
 class Saturate(Elementwise):
     """An int32 as the nearest int16."""
 
@@ -103,7 +104,7 @@ class Saturate(Elementwise):
         return np.clip(x, *extremes(i16))
 
 
-@operator
+@record
 class Decay(Elementwise):
     """exp(x), for a float32 x that is known not to be positive."""
 
@@ -114,7 +115,7 @@ class Decay(Elementwise):
         return np.exp(x.astype(f64))
 
 
-@operator
+@record
 class Border(Op):
     """A tensor with `fill` around a part of the shape `inner`, which something else writes."""
 
@@ -123,7 +124,7 @@ class Border(Op):
     fill: float
 
 
-@operator
+@record
 class Pack(Op):
     """Matrices [*stack, depth, outputs] as the panels that `Packed` takes. float16 is widened.
 
@@ -151,7 +152,7 @@ class Pack(Op):
         return np.moveaxis(padded.reshape(*stack, *parts), (-2, -3), (-4, -1))
 
 
-@operator
+@record
 class Packed(Op):
     """Weights that arrive at run time already in panels. Only an ungrouped product may read them.
 

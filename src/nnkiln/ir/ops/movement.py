@@ -10,12 +10,13 @@ import numpy as np
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
 from nnkiln.ir.functions import FUNCTIONS
-from nnkiln.ir.op import Condition, Message, Op, operator, require, same_size
+from nnkiln.ir.op import Condition, Message, Op, require, same_size
 from nnkiln.ir.ops.elementwise import CheckIndex
 from nnkiln.ir.types import Array, TensorType, i64
+from nnkiln.records import record
 
 
-@operator
+@record
 class Pad(Op):
     """Surrounds the input with `fill`. No amount is negative."""
 
@@ -40,7 +41,7 @@ class Pad(Op):
         return np.pad(x, widths, constant_values=x.dtype.type(self.fill)) if widths else x
 
 
-@operator
+@record
 class Concat(Op):
     """Joins the inputs along `axis`."""
 
@@ -66,7 +67,7 @@ class Concat(Op):
         return np.concatenate(inputs, self.axis)
 
 
-@operator
+@record
 class Extend(Op):
     """`length` positions along `axis`: those of the past, then the new ones, then zeros.
 
@@ -100,7 +101,7 @@ class Extend(Op):
         return result
 
 
-@operator
+@record
 class Gather(Op):
     """Replaces `axis` by the axes of the int64 `indices`, which are clamped into range."""
 
@@ -122,7 +123,7 @@ class Gather(Op):
         return np.take(data, indices, self.axis, mode="clip")
 
 
-@operator
+@record
 class Blend(Op):
     """A weighted sum of gathers along `axis`: one for each position of the `indices`' first axis.
 
@@ -148,7 +149,7 @@ class Blend(Op):
         return np.where(is_inside[trailing], terms, 0).sum(self.axis, np.float64)
 
 
-@operator
+@record
 class Scatter(Op):
     """A copy of `data` in which row indices[i] is combined with row i of `updates`, in order.
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.op import Condition, Message, Op, operator, require, same_size
+from nnkiln.ir.op import Condition, Message, Op, require, same_size
 from nnkiln.ir.ops.views import Windows
 from nnkiln.ir.types import Array, DType, TensorType, f16, f32, f64, i32, i64
+from nnkiln.records import record
 
 
 def accumulator_type(x: DType, weights: DType) -> DType:
@@ -27,7 +28,7 @@ def accumulator_type(x: DType, weights: DType) -> DType:
     return x
 
 
-@operator
+@record
 class Product(Op):
     """Takes `x`, `weights` and `bias`. No rewrite may change the rounding of an `exact` one."""
 
@@ -48,7 +49,7 @@ def _multiply(a: Array, b: Array) -> Any:
     return a @ b
 
 
-@operator
+@record
 class MatMul(Product):
     """[*batch, m, k] × [*batch, k, n] + bias. Weights of rank 2 serve every batch."""
 
@@ -69,7 +70,7 @@ class MatMul(Product):
         return _multiply(x, weights) + bias
 
 
-@operator
+@record
 class Conv(Product):
     """Convolution without padding, channels last, over any number of axes of space.
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from nnkiln.dims import Size
 from nnkiln.ir.functions import FUNCTIONS
-from nnkiln.ir.op import Condition, Message, Op, operator, require
+from nnkiln.ir.op import Condition, Message, Op, require
 from nnkiln.ir.types import Array, DType, TensorType, extremes, f64, i64
+from nnkiln.records import record
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
 
@@ -28,7 +29,7 @@ def _exact_type(dtype: DType) -> DType:
     return f64 if dtype.kind == "f" else dtype
 
 
-@operator
+@record
 class Reduce(Op):
     """Combines the elements along the sorted `axes`, which are dropped, in any order."""
 
@@ -45,7 +46,7 @@ class Reduce(Op):
         return ufunc.reduce(x, self.axes, _exact_type(x.dtype), initial=initial)
 
 
-@operator
+@record
 class ArgReduce(Op):
     """The int64 position of the first extreme element of the last axis. NaN is the most extreme."""
 
@@ -62,7 +63,7 @@ class ArgReduce(Op):
         return x.argmax(-1) if self.combine == "max" else x.argmin(-1)
 
 
-@operator
+@record
 class Scan(Op):
     """Element i along `axis` combines the input's elements 0 to i."""
 
@@ -78,7 +79,7 @@ class Scan(Op):
         return ufunc.accumulate(x, self.axis, x.dtype)
 
 
-@operator
+@record
 class ArgSort(Op):
     """The first `count` of the int64 positions that sort the last axis.
 

@@ -8,15 +8,16 @@ import numpy as np
 
 from nnkiln.dims import Size
 from nnkiln.ir.functions import FUNCTIONS
-from nnkiln.ir.op import Op, operator, require
+from nnkiln.ir.op import Op, require
 from nnkiln.ir.ops.reductions import Combine, identity_of
 from nnkiln.ir.types import Array, TensorType, boolean, f32, f64, i64
+from nnkiln.records import record
 
 # The rows of a forest's table of trees.
 ROOT, DEPTH, TARGET = range(3)
 
 
-@operator
+@record
 class Forest(Op):
     """[rows, targets]: the combined votes of the leaves that each row of integer `keys` reaches.
 
@@ -45,7 +46,7 @@ class Forest(Op):
         return scores
 
 
-@operator
+@record
 class Suppress(Op):
     """[images, classes, limit]: the int64 positions of the boxes kept, and then −1.
 

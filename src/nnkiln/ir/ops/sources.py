@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nnkiln.dims import Dim, Size
-from nnkiln.ir.op import Op, operator, require
+from nnkiln.ir.op import Op, require
 from nnkiln.ir.types import Array, DType, TensorType, i64
+from nnkiln.records import entity, record
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@entity
 class Constant(Op):
     """An array known while compiling."""
 
     array: Array
-
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
 
     def infer(self) -> TensorType:
         return TensorType.of(self.array)
@@ -31,7 +28,7 @@ class Constant(Op):
         return f"Constant({self.array.ravel().tolist() if self.array.size <= 4 else '...'})"
 
 
-@operator
+@record
 class Sizes(Op):
     """An integer tensor of `shape` that holds symbolic sizes, in row-major order."""
 
@@ -46,7 +43,7 @@ class Sizes(Op):
         return np.array(self.values, i64).astype(self.dtype).reshape(self.shape)
 
 
-@operator
+@record
 class Iota(Op):
     """0, 1, ..., length − 1."""
 
@@ -61,7 +58,7 @@ class Iota(Op):
         return np.arange(length).astype(self.dtype)
 
 
-@operator
+@record
 class Measure(Op):
     """Gives `dim` the value of an int64 scalar, which it also returns.
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from nnkiln.dims import Dim, Shape, Size
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.op import operator
 from nnkiln.ir.ops.control import Nested
 from nnkiln.ir.types import TensorType
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class TileSize:
     """A dimension that has `value` in each tile, or that the body measures. It is `most` at most.
 
@@ -25,7 +25,7 @@ class TileSize:
     overall: Size
 
 
-@operator
+@record
 class Tiled(Nested):
     """`body` takes the whole inputs, and gives the part of each result that begins at its corner.
 

@@ -9,15 +9,16 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Shape, Size
-from nnkiln.ir.op import Condition, Message, Op, operator, require, same_size
+from nnkiln.ir.op import Condition, Message, Op, require, same_size
 from nnkiln.ir.types import Array, TensorType
+from nnkiln.records import record
 
 
 class IndexMap(Op):
     folds_sizes = True
 
 
-@operator
+@record
 class Reshape(IndexMap):
     """The same elements in row-major order."""
 
@@ -35,7 +36,7 @@ class Reshape(IndexMap):
         return x.reshape(shape)
 
 
-@operator
+@record
 class Transpose(IndexMap):
     """Output axis i is input axis perm[i]."""
 
@@ -50,7 +51,7 @@ class Transpose(IndexMap):
         return x.transpose(self.perm)
 
 
-@operator
+@record
 class Slice(IndexMap):
     """On each axis, shape[axis] elements: start, start + step, and so on. Steps may be negative."""
 
@@ -79,7 +80,7 @@ class Slice(IndexMap):
         return x
 
 
-@operator
+@record
 class Broadcast(IndexMap):
     """Repeats the axes of size 1 to reach `shape`, which has the input's rank."""
 
@@ -100,7 +101,7 @@ class Broadcast(IndexMap):
         return np.broadcast_to(x, shape)
 
 
-@operator
+@record
 class Windows(IndexMap):
     """Sliding windows: [batch, *space, channels] becomes [batch, *positions, *window, channels].
 

@@ -8,7 +8,6 @@ and interpolating polynomials at a few small points and at infinity.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,9 +16,10 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.dims import Shape
-from nnkiln.ir.op import Op, operator
+from nnkiln.ir.op import Op
 from nnkiln.ir.ops.views import Windows
 from nnkiln.ir.types import Array, TensorType, f64, i64
+from nnkiln.records import record
 
 Matrix: TypeAlias = list[list[Fraction]]
 
@@ -38,7 +38,7 @@ def _with_roots(roots: list[Fraction]) -> list[Fraction]:
     return result
 
 
-@dataclass(frozen=True)
+@record
 class Winograd:
     """The algorithm for one axis. If `whole`, all matrices are integers, and y is `scale` times."""
 
@@ -108,7 +108,7 @@ def transform(x: Array, matrices: list[Matrix], first_axis: int, dtype: Any = No
     return x
 
 
-@operator
+@record
 class WinogradInput(Op):
     """[batch, *space, channels], which whole tiles cover, to [points, tiles, channels]."""
 
@@ -129,7 +129,7 @@ class WinogradInput(Op):
         return result.reshape(tiles, points, channels).transpose(1, 0, 2)
 
 
-@operator
+@record
 class WinogradOutput(Op):
     """[points, tiles, channels] and a bias, to the convolution's result of `shape`.
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from nnkiln import dims
@@ -31,6 +31,7 @@ from nnkiln.kernels.product.problem import BIAS, REST, WEIGHTS, Problem, X, desc
 from nnkiln.kernels.product.tiling import EASY_ROWS, MAX_VECTORS
 from nnkiln.kernels.product.weights import is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
+from nnkiln.records import record
 
 # The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
@@ -103,7 +104,7 @@ class _Block(NamedTuple):
     rows: Sequence[Index] = ()
 
 
-@dataclass(frozen=True)
+@record
 class _ProductWriter:
     """`problem` has the strides of the weights as they are stored."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Pointer, Value, Variable, join
 from nnkiln.ir.types import DType, i32
+from nnkiln.records import record
 from nnkiln.targets.instructions import Dot, InstructionSet
 
 
@@ -21,7 +20,7 @@ def split_in_place(lanes: int) -> list[list[int]]:
     return [grid[:, half].ravel().tolist() for half in range(2)]
 
 
-@dataclass(frozen=True)
+@record
 class Multiplier:
     """Adds `depth` products into each lane of a sum: by `dot`, or else by plain arithmetic."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from nnkiln import dims
@@ -21,6 +20,7 @@ from nnkiln.kernels.product.problem import Problem, X
 from nnkiln.kernels.product.tiling import EASY_ROWS, Tile, can_be_shorter, choose_tile
 from nnkiln.kernels.product.weights import PanelLayout, is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
+from nnkiln.records import record
 from nnkiln.targets import Target
 from nnkiln.targets.products import find_dot
 
@@ -30,7 +30,7 @@ MIN_LOOSE_STEPS = 32
 FewRows: TypeAlias = Literal["never", "apart", "repeated"]
 
 
-@dataclass(frozen=True)
+@record
 class ProductPlan:
     """A task is one panel of columns by one `chunk` of the line's pixels.
 

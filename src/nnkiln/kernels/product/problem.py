@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnkiln.dims import Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import Axis, axes_of, merged, total
+from nnkiln.records import record
 
 # Places in a cursor, and in an axis's strides. The epilogue's tensors follow.
 X, WEIGHTS, BIAS, REST = range(4)
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """out[group, pixel, column] = bias[column] + Σ x[group, pixel, step] · w[group, step, column]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 from nnkiln import dims
 from nnkiln.dims import Call, Expected, Expr, Size
 from nnkiln.kernels.kernel import TYPICAL_LENGTH
 from nnkiln.kernels.product.multiplier import Multiplier
+from nnkiln.records import record
 from nnkiln.targets import Target
 from nnkiln.targets.cores import Core
 
@@ -31,7 +31,7 @@ STORE_INSTRUCTIONS = 8
 PADDED_PANEL = 0.25
 
 
-@dataclass(frozen=True)
+@record
 class Tile:
     """`rows` × `vectors` sums. With `tail`, the rows left over get a smaller tile of their own."""
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from nnkiln.ir.layout import Axis, dense_strides, total
 from nnkiln.ir.types import Array, DType
 from nnkiln.kernels.product.multiplier import split_in_place
 from nnkiln.kernels.product.problem import BIAS, WEIGHTS, Problem, X
+from nnkiln.records import record
 
 
 def is_packed(weights: Value) -> bool:
@@ -32,7 +33,7 @@ def stored_type(weights: Value) -> DType:
     return (panels[1][0] if panels else weights).dtype
 
 
-@dataclass(frozen=True)
+@record
 class PanelLayout:
     """A panel has `vectors` vectors of `lanes` columns, and a step takes `depth` activations.
 

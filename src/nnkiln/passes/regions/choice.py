@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from nnkiln.passes.regions.growth import (
     is_winograd_points,
 )
 from nnkiln.passes.regions.masks import skip_hidden
+from nnkiln.records import record
 from nnkiln.targets import Target
 
 MAX_MEMBERS = 48
@@ -125,7 +126,7 @@ class _Candidate(NamedTuple):
     tiling: Tiling
 
 
-@dataclass(frozen=True)
+@record
 class _Level:
     """Regions are chosen for the sizes of `guess`, and their kernels tuned for the `typical`."""
 

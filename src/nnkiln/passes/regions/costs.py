@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnkiln import dims
@@ -19,6 +18,7 @@ from nnkiln.passes.regions.growth import (
     refine_grains,
 )
 from nnkiln.passes.regions.parts import Part, stretches
+from nnkiln.records import record
 from nnkiln.targets import Target
 
 # Every usual height of a product's register tile divides this.
@@ -43,7 +43,7 @@ SHARED_TILES = 4
 SCARCE_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
+@record
 class Memory:
     """What tiles should fit in: `room` bytes, of which weights may take a part.
 

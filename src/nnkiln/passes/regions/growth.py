@@ -16,6 +16,7 @@ from nnkiln.ir.graph import Graph, Group, Value
 from nnkiln.passes.fuse import fuse
 from nnkiln.passes.regions import parts
 from nnkiln.passes.regions.parts import Indivisible, Part, Stretch, stretches
+from nnkiln.records import record
 
 # A tensor that is made from others this much smaller, as a mask is, is made again in each region.
 REMADE_GROWTH = 8
@@ -110,7 +111,7 @@ def is_winograd_points(value: Value) -> bool:
     return (product[1][0] if product else value).produced_by(ops.WinogradInput) is not None
 
 
-@dataclass(frozen=True)
+@record
 class Member:
     """A group that gives the part `made` of its result in each tile, from the parts in `reads`.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -13,9 +13,10 @@ from nnkiln.dims import Shape, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
 from nnkiln.ir.layout import matching_runs
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Stretch:
     """Those of `extent` positions that lie in [begin · scale + first, end · scale + last).
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from nnkiln.frontends.reader import static_size
 from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
+from nnkiln.records import record
 
 GATES = ("input", "forget", "cell", "output")
 # Four each of weights, recurrent weights and biases, three peepholes, and the projection's two.
 BLOCK_OPERANDS = 17
 
 
-@dataclass(frozen=True)
+@record
 class Gate:
     weights: Tensor
     recurrent: Tensor
@@ -28,7 +28,7 @@ class Gate:
     norm: Tensor | None
 
 
-@dataclass(frozen=True)
+@record
 class LstmWeights:
     """Without an input gate, the cell takes in as much as it forgets. A clip of 0 is none."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array, f64, i8, i16, i32, i64, u8
+from nnkiln.records import record
 
 # Takes the input, the weights and the bias. Pads with the input's zero point.
 Product = Callable[[Tensor, Value, Value | None], Value]
 
 
-@dataclass(frozen=True)
+@record
 class Weights:
     """Quantised weights less their zero points, with output channels on the last axis."""
 

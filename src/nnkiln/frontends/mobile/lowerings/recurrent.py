@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.mobile import sequences
@@ -22,9 +21,10 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import i32
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _RnnCell:
     weights: Tensor
     recurrent: Tensor

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nnkiln import dims
 from nnkiln.dims import Size
 from nnkiln.frontends.common import resize
@@ -14,11 +12,12 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
 from nnkiln.ir.types import f32, i8, i32, i64, u8
+from nnkiln.records import record
 
 FRACTION_BITS = 10
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """One axis of space: a step in the output moves `rise / run` in the input."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from nnkiln import dims
 from nnkiln.dims import Shape
@@ -14,11 +13,12 @@ from nnkiln.ir import build
 from nnkiln.ir.builder import broadcast_shapes
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
+from nnkiln.records import record
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
-@dataclass(frozen=True)
+@record
 class _Term:
     """A tensor with a label for each axis. An ellipsis's axes are numbered from its end."""
 

@@ -7,7 +7,6 @@ product inside it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -18,13 +17,14 @@ from nnkiln.frontends.onnx.ops.activations import named_activation
 from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import Message, require
+from nnkiln.records import record
 
 Function: TypeAlias = Callable[[Value], Value]
 # From one step's projected input and the state to the next state, which starts with the output.
 Cell: TypeAlias = Callable[[Value, Sequence[Value]], list[Value]]
 
 
-@dataclass(frozen=True)
+@record
 class Direction:
     """One direction's share of a layer. The biases have an element for each unit of each gate."""
 

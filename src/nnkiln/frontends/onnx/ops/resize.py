@@ -7,7 +7,7 @@ exact, so any other precision or order would pick other pixels.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import f32, f64, i64
+from nnkiln.records import record
 
 _MAPPINGS = (
     "half_pixel",
@@ -44,7 +45,7 @@ _EXACT_DENOMINATOR = 64
 _TIE = 1e-6
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """One axis goes from `old` to `new` elements, at a float32 `scale`."""
 
@@ -62,7 +63,7 @@ class _Axis:
         return scale is None or self.old == self.new or bool(1 <= scale < 2)
 
 
-@dataclass(frozen=True)
+@record
 class _Method:
     """`filter` is None for the nearest element, which `rounding` then picks."""
 

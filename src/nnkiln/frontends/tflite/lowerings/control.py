@@ -6,7 +6,7 @@ The model's state goes into and out of every branch and loop, beside the node's 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
 from nnkiln.frontends.mobile.operation import Operation, lowering
@@ -17,6 +17,7 @@ from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import i32
+from nnkiln.records import record
 
 
 class Subgraphs(Protocol):
@@ -34,7 +35,7 @@ class Subgraphs(Protocol):
         """A resource variable's position in `state`."""
 
 
-@dataclass(frozen=True)
+@record
 class ScopedOperation(Operation):
     scope: Subgraphs = field(kw_only=True)
 

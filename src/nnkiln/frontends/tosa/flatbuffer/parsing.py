@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,10 @@ from nnkiln.frontends.tosa.model import (
 )
 from nnkiln.ir.op import require
 from nnkiln.ir.types import Array
+from nnkiln.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Stored:
     """A tensor's entry in its block. `variable` is the name that all blocks know it by."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from nnkiln.ir import build
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import DType, extremes, f16, f32
+from nnkiln.records import record
 
 lowering = Registry()
 Ints: TypeAlias = tuple[int, ...]
@@ -44,7 +44,7 @@ class Blocks(Protocol):
         """Adds a block to the active builder. It may replace elements of `state`."""
 
 
-@dataclass(frozen=True)
+@record
 class TosaNode:
     name: str
     outputs: tuple[Type, ...]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from nnkiln.frontends.tosa.model import DTYPES, Opaque, Type
@@ -11,6 +10,7 @@ from nnkiln.frontends.tosa.text import dense
 from nnkiln.frontends.tosa.text.scanner import NAME, STRING, Scanner
 from nnkiln.ir.types import Array
 from nnkiln.program.signature import Quantization
+from nnkiln.records import record
 
 _NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)")
 _COUNT = re.compile(r"[0-9]{1,20}")
@@ -20,7 +20,7 @@ _ALIAS = re.compile(r"[#!][A-Za-z_][\w$.]*", re.ASCII)
 _RESOURCE = re.compile(rf'(?<![\w$.])({NAME.pattern}|"[^"\n]{{1,256}}"):\s*("0x[0-9A-Fa-f]*+")')
 
 
-@dataclass(frozen=True)
+@record
 class FunctionType:
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
