@@ -154,24 +154,24 @@ class Graph:
         seen: set[Node] = set()
         checked = dims.dims_in(condition.slack for condition in self.conditions)
         definers = (self.definers[dim] for dim in checked if dim in self.definers)
-        roots = itertools.chain((value.node for value in self.outputs if value.node), definers)
-        stack: list[tuple[Node | None, Iterator[Node]]] = [(None, roots)]
+        roots = itertools.chain((value.node for value in self.outputs), definers)
+        stack: list[tuple[Node | None, Iterator[Node | None]]] = [(None, roots)]
         while stack:
             node, pending = stack[-1]
-            needed = next((other for other in pending if other not in seen), None)
-            if needed is not None:
-                seen.add(needed)
-                stack.append((needed, self._needs(needed)))
-                continue
-            stack.pop()
-            if node is not None:
-                order.append(node)
+            for needed in pending:
+                if needed is not None and needed not in seen:
+                    seen.add(needed)
+                    stack.append((needed, iter(self._needs(needed))))
+                    break
+            else:
+                stack.pop()
+                if node is not None:
+                    order.append(node)
         return tuple(order)
 
-    def _needs(self, node: Node) -> Iterator[Node]:
-        if self.definers:
-            yield from (self.definers[dim] for dim in node.dims_used if dim in self.definers)
-        yield from (value.node for value in node.inputs if value.node)
+    def _needs(self, node: Node) -> list[Node | None]:
+        producers = [value.node for value in node.inputs]
+        return [*map(self.definers.get, node.dims_used), *producers] if self.definers else producers
 
     @cached_property
     def consumers(self) -> dict[Value, list[Node]]:
