@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
@@ -11,7 +12,7 @@ from nnkiln.ir.graph import Group
 from nnkiln.ir.layout import Axis, axes_of, split_last, total
 from nnkiln.ir.types import DType
 from nnkiln.kernels.expression import Epilogue
-from nnkiln.kernels.kernel import ENOUGH_TASKS, Cursor, Kernel
+from nnkiln.kernels.kernel import Cursor, Kernel, are_enough_tasks
 from nnkiln.program.abi import ALIGNMENT
 
 # A long row is cut into tasks of this many vectors.
@@ -53,8 +54,8 @@ def row_spans(
         return
     wide = lanes * together
     block = lanes * VECTORS_PER_TASK
-    enough_tasks = not k.target.policy.has_tasks or dims.estimate(total(outer)) >= ENOUGH_TASKS
-    is_one_task = enough_tasks or dims.at_most(row.extent, block)
+    enough_tasks = not k.target.policy.has_tasks or k.ask(are_enough_tasks, total(outer))
+    is_one_task = enough_tasks or k.ask(dims.at_most, row.extent, block)
     blocks = row.without_movement(1 if is_one_task else dims.ceil_div(row.extent, block))
     with k.nest([*outer, blocks], cursor) as (at, (*_, index)):
         at, length, rest = find_row(at), k.size(row.extent), k.size(row.extent % wide)
@@ -69,7 +70,7 @@ def row_spans(
                     yield at, Span(whole + span.start, span.lanes, span.active)
 
 
-def elementwise(k: Kernel, group: Group) -> None:
+def prepare_elementwise(k: Kernel, group: Group) -> Callable[[], None]:
     """result[i] = expression(operands[i]), for operands with any strides."""
     epilogue = Epilogue(k, group)
     shape = epilogue.result.shape
@@ -78,12 +79,19 @@ def elementwise(k: Kernel, group: Group) -> None:
     k.name = "elementwise"
     k.work = dims.product(shape) * epilogue.instructions // (2 * lanes)
     if (across := _axis_to_transpose(k, epilogue, outer, row)) is not None:
-        _transposing(k, epilogue, [axis for axis in outer if axis is not across], across, row)
-        return
+        others = [axis for axis in outer if axis is not across]
+        return _prepare_squares(k, epilogue, others, across, row)
     is_long = set(row.strides) <= {0, 1} and not dims.at_most(row.extent, lanes * MAX_ABREAST - 1)
     together = MAX_ABREAST if epilogue.is_curved and is_long else 1
-    if outer and k.loosens(shape, is_light=True):
+    if outer and k.loosens(shape, row.extent):
         outer, row = k.loose_axes(outer), k.loose_row(row, lanes * together)
+    k.outline = outline = tuple(outer), row, lanes, together
+    return partial(_by_rows, k, epilogue, *outline)
+
+
+def _by_rows(
+    k: Kernel, epilogue: Epilogue, outer: Sequence[Axis], row: Axis, lanes: int, together: int
+) -> None:
     for cursor, span in row_spans(k, outer, row, epilogue.cursor, lanes, together):
         epilogue.store(cursor, row.strides, span)
 
@@ -99,19 +107,33 @@ def _axis_to_transpose(
     return next((a for a in outer if all(a.strides[index] == 1 for index in strided)), None)
 
 
-def _transposing(
+def _prepare_squares(
     k: Kernel, epilogue: Epilogue, outer: Sequence[Axis], across: Axis, row: Axis
-) -> None:
-    """Goes by squares, whose strided operands are loaded as whole vectors and then transposed."""
+) -> Callable[[], None]:
     lanes = min(MAX_SQUARE, *map(k.lanes, epilogue.dtypes))
     lanes = min(lanes, MAX_STRIDED_LANES) if dims.at_most(across.extent, lanes - 1) else lanes
     size = epilogue.result.dtype.itemsize
     are_near = all(dims.at_most(stride * size, NEAR_BYTES) for stride in row.strides)
     per_task = TRANSPOSED_PER_TASK if are_near else max(ALIGNMENT // size, lanes)
     side = min(lanes, across.extent) if isinstance(across.extent, int) else lanes
-    if k.loosens(epilogue.result.shape, is_light=True):
+    if k.loosens(epilogue.result.shape, side):
         outer, across = k.loose_axes(outer), k.loose_row(across, side)
         row = Axis(row.extent if isinstance(row.extent, int) else k.loose(row.extent), row.strides)
+    k.outline = outline = tuple(outer), across, row, lanes, side, per_task
+    return partial(_by_squares, k, epilogue, *outline)
+
+
+def _by_squares(
+    k: Kernel,
+    epilogue: Epilogue,
+    outer: Sequence[Axis],
+    across: Axis,
+    row: Axis,
+    lanes: int,
+    side: int,
+    per_task: int,
+) -> None:
+    """A square's strided operands are loaded as whole vectors, and then transposed."""
     blocks = Axis(dims.ceil_div(across.extent, side), tuple(s * side for s in across.strides))
     pieces = row.without_movement(dims.ceil_div(row.extent, per_task))
     with k.nest([*outer, pieces, blocks], epilogue.cursor) as (corner, (*_, piece, block)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Protocol, TypeAlias
 
@@ -14,7 +14,7 @@ from nnkiln.codegen.body import Span
 from nnkiln.codegen.emitter import word_type
 from nnkiln.codegen.function import Function
 from nnkiln.codegen.values import Index, Pointer, Value, greater, join, lesser, transposed
-from nnkiln.dims import Atom, Expected, Expr, Shape, Size
+from nnkiln.dims import Atom, Dim, Expr, Shape, Size
 from nnkiln.ir import graph
 from nnkiln.ir.layout import Axis, total
 from nnkiln.ir.op import Rule
@@ -30,10 +30,17 @@ ENOUGH_TASKS = 16
 TYPICAL_LENGTH = 64
 # A longer formula is worked out by the kernel's caller.
 MAX_TERMS = 4
+# A row of this many elements hides what it costs to take its sizes as arguments.
+LONG_ROW = 128
 
 Cursor: TypeAlias = tuple[Pointer, ...]
 # A tensor of the graph, an array to store with the weights, the type of scratch memory, or a size.
 Argument: TypeAlias = graph.Value | Array | TensorType | Size
+Question: TypeAlias = tuple[Callable[..., bool], Shape]
+
+
+def are_enough_tasks(count: Size) -> bool:
+    return dims.estimate(count) >= ENOUGH_TASKS
 
 
 class Surroundings(Protocol):
@@ -68,6 +75,9 @@ class Kernel(Function):
     Open sizes arrive as arguments, so its code names no dimension, and serves layers that differ
     only in those. `work` is a rough count of cycles, from which the runtime decides whether
     threads are worth waking.
+
+    A kernel with an `outline` writes its code from that and its elementwise nodes alone, so
+    groups with equal outlines need it written only once, whatever their tensors' sizes.
     """
 
     def __init__(self, target: Target, surroundings: Surroundings) -> None:
@@ -81,8 +91,10 @@ class Kernel(Function):
         self.multiply_adds: Size = 0
         self.factors: tuple[str, ...] = ()  # their types, if not those of the first two inputs
         self.choices: Hashable = ()  # what the weights' contents decided about the code
+        self.outline: Hashable = None
+        self.answers: dict[Question, bool] = {}
+        self.dealt: set[graph.Value] = set()
         self._frame = self._find_frame()
-        self._dealt: set[graph.Value] = set()
         self._sizes: dict[Expr, Value] = {}
         self._loose: dict[str, Size] = {}
 
@@ -100,7 +112,7 @@ class Kernel(Function):
     def _given(self, size: Expr) -> Value:
         if size not in self._sizes:
             with self.code.at_entry():
-                self._sizes[size] = self._word(dims.substitute(size, self._loose))
+                self._sizes[size] = self._word(size)
         return self._sizes[size]
 
     def _atom(self, atom: Atom) -> Value:
@@ -137,7 +149,7 @@ class Kernel(Function):
         content = value.constant
         if content is None or content.size != content.shape[-1] or content.size == 1:
             return
-        self._dealt.add(value)
+        self.dealt.add(value)
         dealt = content.ravel().take(order, mode="clip")
         self.arguments = [dealt if given is value else given for given in self.arguments]
 
@@ -152,12 +164,13 @@ class Kernel(Function):
         terms = (math.prod(map(self._atom, atoms)) * factor for atoms, factor in size.terms)
         return self.value(sum(terms))
 
-    def loosens(self, shape: Shape, *, is_light: bool = False) -> bool:
+    def loosens(self, shape: Shape, row: Size = LONG_ROW) -> bool:
         """Whether to take fixed sizes as arguments too, which pays where some are open anyway.
 
-        A kernel that `is_light` shows the cost sooner, so it waits for two open sizes.
+        A light kernel on a short `row` shows the cost sooner, so it waits for two open sizes.
         """
         policy, open_sizes = self.target.policy, sum(isinstance(size, Expr) for size in shape)
+        is_light = len(shape) < 3 or not dims.at_most(LONG_ROW, row)
         return policy.has_tasks and not policy.is_device and open_sizes > is_light
 
     def loose(self, size: Size, unit: int = 1) -> Size:
@@ -165,11 +178,18 @@ class Kernel(Function):
         if isinstance(size, int) and size % unit:
             return size
         unit = math.gcd(dims.split_factor(size)[0], unit)
-        count = size // unit
-        most, typical = min(max(dims.bounds(count)[1], 1), dims.MAX_DIM), dims.estimate(count)
-        name = f"?loose{len(self._loose)}.{typical}.{most}"  # formulas hash by their text
-        self._loose[name] = count
-        return dims.size_of(Expected(name, 0, most, typical)) * unit
+        name = f"?loose{len(self._loose)}"
+        self._loose[name] = size // unit
+        return dims.size_of(Dim(name)) * unit
+
+    def actual(self, size: Size) -> Size:
+        """What a formula of `loose` sizes stands for."""
+        return dims.substitute(size, self._loose)
+
+    def ask(self, test: Callable[..., bool], *sizes: Size) -> bool:
+        """Tests the `actual` sizes. The code then serves only layers that answer the same."""
+        answer = self.answers[test, sizes] = test(*map(self.actual, sizes))
+        return answer
 
     def loose_axes(self, axes: Iterable[Axis]) -> list[Axis]:
         return [Axis(self.loose(a.extent), tuple(map(self.loose, a.strides))) for a in axes]
@@ -203,16 +223,21 @@ class Kernel(Function):
             yield cursor, positions
 
     @contextmanager
-    def nest(self, axes: Sequence[Axis], cursor: Cursor) -> Iterator[tuple[Cursor, list[Index]]]:
-        """Like `loops`, for independent iterations, which threads may share."""
+    def nest(
+        self, axes: Sequence[Axis], cursor: Cursor, *, is_flat: bool = False
+    ) -> Iterator[tuple[Cursor, list[Index]]]:
+        """Like `loops`, for independent iterations, which threads may share.
+
+        In one that `is_flat`, each iteration is a task.
+        """
         if not self.target.policy.has_tasks:
             with self.loops(axes, cursor) as place:
                 yield place
             return
-        shared = 0
-        while shared < len(axes) and dims.estimate(total(axes[:shared])) < ENOUGH_TASKS:
+        shared = len(axes) if is_flat else 0
+        while shared < len(axes) and not self.ask(are_enough_tasks, total(axes[:shared])):
             shared += 1
-        self.tasks = dims.substitute(total(axes[:shared]), self._loose)
+        self.tasks = total(axes[:shared])
         _, begin, end = self.parameters
         with self._tasks(axes[:shared], cursor, begin, end) as (cursor, positions):
             with self.loops(axes[shared:], cursor) as (inner, rest):
@@ -280,7 +305,7 @@ class Kernel(Function):
 
     def read_dealt(self, value: graph.Value, start: Pointer, stride: Size, span: Span) -> Value:
         """Like `read`, with the lanes in the span's order."""
-        if value in self._dealt:
+        if value in self.dealt:
             return (start + span.start).load(span.lanes)
         result = self.read(start, stride, span)
         return result.shuffle(span.order) if span.order and result.lanes > 1 else result

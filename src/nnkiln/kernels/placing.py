@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from nnkiln import dims
 from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, greater, lesser
-from nnkiln.dims import Shape
+from nnkiln.dims import Shape, Size
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Node
+from nnkiln.ir.graph import Group, Node
 from nnkiln.ir.layout import Axis, axes_of, merged, split_last, total
 from nnkiln.ir.types import u16, u32
 from nnkiln.kernels.elementwise import MAX_STRIDED_LANES, vector_lanes
@@ -16,28 +19,51 @@ from nnkiln.kernels.kernel import Cursor, Kernel
 EXTENDED_PER_TASK = 256
 
 
-def border(k: Kernel, node: Node) -> None:
-    """Along the last padded axis, a line is filled at both ends; or wholly, if it is outside."""
-    op = node.op
+def prepare_border(k: Kernel, group: Group) -> Callable[[], None]:
+    op = group.last.op
     assert isinstance(op, ops.Border)
-    out = k.tensor(node.output)
+    out = k.tensor(group.last.output)
     axes = axes_of(out.shape, [out.strides])
     padded = [i for i, size in enumerate(out.shape) if size != op.inner[i]]
     *others, last = padded
     outer = axes[:last] if others else merged(axes[:last])
-    inner, fill = merged(axes[last + 1 :]), k.constant(op.fill, out.dtype)
+    inner = merged(axes[last + 1 :])
     along, near, kept = axes[last], op.before[last], op.inner[last]
-    windows = [(op.before[axis], op.inner[axis]) for axis in others]
+    windows = [(axis, op.before[axis], op.inner[axis]) for axis in others]
     lanes = vector_lanes(k, [out.dtype], [along, *inner][-1])
-    k.work = total(axes[:last]) * 8
+    k.name, k.work = "border", total(axes[:last]) * 8
     if len(inner) == 1 and len(merged([along, *inner])) == 1:  # a line is one row
         along, near, kept = *merged([along, *inner]), near * total(inner), kept * total(inner)
         inner = []
     unit = 1 if inner else lanes
     is_even = all(size % unit == 0 for size in (near, kept, along.extent))
-    if k.loosens(out.shape, is_light=True):
-        outer, windows = k.loose_axes(outer), [(k.loose(a), k.loose(b)) for a, b in windows]
+    if k.loosens(out.shape, total(axes[last + 1 :])):
+        outer = k.loose_axes(outer)
+        windows = [(axis, k.loose(before), k.loose(count)) for axis, before, count in windows]
         along, near, kept = k.loose_row(along, 1), k.loose(near), k.loose(kept)
+    outline = tuple(outer), along, tuple(inner), tuple(windows), near, kept, lanes, is_even
+    fill = k.constant(op.fill, out.dtype)
+    k.outline = outline, fill.register
+    return partial(_border, k, out.pointer, fill, *outline)
+
+
+def _border(
+    k: Kernel,
+    out: Pointer,
+    fill: Value,
+    outer: Sequence[Axis],
+    along: Axis,
+    inner: Sequence[Axis],
+    windows: Sequence[tuple[int, Size, Size]],
+    near: Size,
+    kept: Size,
+    lanes: int,
+    is_even: bool,
+) -> None:
+    """Along the last padded axis, a line is filled at both ends; or wholly, if it is outside.
+
+    `windows` have each other padded axis, with its border's width and the count within.
+    """
     length = k.size(along.extent)
 
     def fill_range(line: Cursor, start: Index, count: Index) -> None:
@@ -50,9 +76,9 @@ def border(k: Kernel, node: Node) -> None:
             for span in k.spans(count, lanes, is_even=is_even):
                 k.write(line[0], along.strides[0], span, fill)
 
-    with k.nest(outer, (out.pointer,)) as (line, places):
+    with k.nest(outer, (out,)) as (line, places):
         is_within: Value | bool = True
-        for axis, (before, count) in zip(others, windows, strict=True):
+        for axis, before, count in windows:
             offset = k.value(places[axis]) - k.size(before)
             is_within &= (offset >= 0) & (offset < k.size(count))
         first, far = k.size(near), k.size(near + kept)

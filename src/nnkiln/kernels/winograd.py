@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 from nnkiln import dims
 from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import MAX_ABREAST, Index, Pointer, Value, lesser
 from nnkiln.dims import Shape
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Group, Node
-from nnkiln.ir.layout import axes_of, dense_strides
-from nnkiln.ir.ops.winograd import Matrix
+from nnkiln.ir.graph import Group
+from nnkiln.ir.layout import Axis, axes_of, dense_strides
+from nnkiln.ir.ops.winograd import Matrix, Winograd
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
 
@@ -97,7 +98,8 @@ def _grid(k: Kernel, start: Pointer, shape: Sequence[int], strides: Shape) -> Gr
     return grid
 
 
-def input_transform(k: Kernel, node: Node) -> None:
+def prepare_input_transform(k: Kernel, group: Group) -> Callable[[], None]:
+    node = group.last
     op = node.op
     assert isinstance(op, ops.WinogradInput)
     x, out = k.tensor(node.inputs[0]), k.tensor(node.output)
@@ -107,39 +109,52 @@ def input_transform(k: Kernel, node: Node) -> None:
     )
     strides, lanes = op.windows.element_strides(x.strides), k.lanes(x.dtype)
     next_tile = [stride * out.strides[1] for stride in dense_strides(tiles)]
-    axes, channels = axes_of(tiles, [strides, next_tile]), x.shape[-1]
+    axes = axes_of(tiles, [strides, next_tile])
+    channels = Axis(x.shape[-1], (x.strides[-1], out.strides[-1]))
     next_pixel = strides[len(tiles) : -1]
     next_point = tuple(stride * out.strides[0] for stride in dense_strides(window))
-    k.work = 3 * node.output.type.size // lanes
+    k.name, k.work = "input_transform", 3 * node.output.type.size // lanes
     if k.loosens(x.shape):
-        axes, channels = k.loose_axes(axes), k.loose(channels, lanes)
+        axes, channels = k.loose_axes(axes), k.loose_row(channels, lanes)
         next_pixel, next_point = tuple(map(k.loose, next_pixel)), tuple(map(k.loose, next_point))
-    sizes = [axis.size for axis in op.axes]
-    with k.nest(axes, (x.pointer, out.pointer)) as ((source, target), _):
-        for span in k.spans(k.size(channels), lanes, is_even=channels % lanes == 0):
-            pixels = _grid(k, source + span.start * k.size(x.strides[-1]), sizes, next_pixel)
-            points = _grid(k, target + span.start * k.size(out.strides[-1]), sizes, next_point)
+    k.outline = outline = op.axes, tuple(axes), channels, next_pixel, next_point
+    return partial(_input_transform, k, (x.pointer, out.pointer), *outline)
+
+
+def _input_transform(
+    k: Kernel,
+    start: Cursor,
+    algorithms: Sequence[Winograd],
+    tiles: Sequence[Axis],
+    channels: Axis,
+    next_pixel: Shape,
+    next_point: Shape,
+) -> None:
+    sizes, lanes = [algorithm.size for algorithm in algorithms], k.lanes(start[0].dtype)
+    reading, writing = channels.strides
+    with k.nest(tiles, start) as ((source, target), _):
+        for span in k.spans(k.size(channels.extent), lanes, is_even=channels.extent % lanes == 0):
+            pixels = _grid(k, source + span.start * k.size(reading), sizes, next_pixel)
+            points = _grid(k, target + span.start * k.size(writing), sizes, next_point)
             here = replace(span, start=0)
 
             def load(place: Place, pixels: Grid = pixels, span: Span = here) -> Value:
-                return k.read(pixels[place], x.strides[-1], span).splat(span.lanes)
+                return k.read(pixels[place], reading, span).splat(span.lanes)
 
             def store(
                 rest: Place, line: list[Value], points: Grid = points, span: Span = here
             ) -> None:
                 for last, value in enumerate(line):
-                    k.write(points[*rest, last], out.strides[-1], span, value)
+                    k.write(points[*rest, last], writing, span, value)
 
-            _separably([axis.input for axis in op.axes], _evaluate, load, store)
+            _separably([algorithm.input for algorithm in algorithms], _evaluate, load, store)
 
 
-def output_transform(k: Kernel, group: Group) -> None:
-    """A tile's results wait on the stack, and pass through the epilogue in a loop."""
+def prepare_output_transform(k: Kernel, group: Group) -> Callable[[], None]:
     assert group.anchor is not None and isinstance(group.anchor.op, ops.WinogradOutput)
     op = group.anchor.op
     sums, bias = map(k.tensor, group.anchor.inputs)
     epilogue = Epilogue(k, group)
-    sides = tuple(axis.outputs for axis in op.axes)
     next_tile = [stride * sums.strides[1] for stride in dense_strides(op.tiles)]
     sizes = tuple(axis.size for axis in op.axes)
     next_point = tuple(stride * sums.strides[0] for stride in dense_strides(sizes))
@@ -150,16 +165,42 @@ def output_transform(k: Kernel, group: Group) -> None:
     width = max(
         64 // sums.dtype.itemsize, lanes * (MAX_ABREAST if epilogue.is_curved else 1 + narrows)
     )
-    block = k.buffer(math.prod(sides) * width, sums.dtype)
-    next_result = tuple(stride * width for stride in dense_strides(sides))
     k.name = "output_transform"
     k.work = dims.product(op.shape) * (6 + epilogue.instructions) // (2 * lanes)
     tiles = axes_of(op.tiles, [next_tile])
     if k.loosens(op.shape):
         tiles, pixels = k.loose_axes(tiles), k.loose_axes(pixels)
         channels, next_point = k.loose_row(channels, width), tuple(map(k.loose, next_point))
+    unscale = None if sums.dtype.kind == "f" else op.unscale
+    along = sums.strides[-1], bias.strides[0]
+    outline = op.axes, tuple(tiles), tuple(pixels), channels, next_point, along, width, unscale
+    k.outline = outline
+    return partial(_output_transform, k, epilogue, (sums.pointer, bias.pointer), *outline)
 
-    with k.nest(tiles, (sums.pointer,)) as ((tile,), numbers):
+
+def _output_transform(
+    k: Kernel,
+    epilogue: Epilogue,
+    start: Cursor,
+    algorithms: Sequence[Winograd],
+    tiles: Sequence[Axis],
+    pixels: Sequence[Axis],
+    channels: Axis,
+    next_point: Shape,
+    along: Shape,
+    width: int,
+    unscale: tuple[int, int] | None,
+) -> None:
+    """A tile's results wait on the stack, and pass through the epilogue in a loop.
+
+    `start` has the sums and the bias, and `along` their strides from channel to channel.
+    """
+    (sums, bias), (next_sum, next_bias), lanes = start, along, k.lanes(start[0].dtype)
+    sides = tuple(algorithm.outputs for algorithm in algorithms)
+    sizes = tuple(algorithm.size for algorithm in algorithms)
+    block = k.buffer(math.prod(sides) * width, sums.dtype)
+    next_result = tuple(stride * width for stride in dense_strides(sides))
+    with k.nest(tiles, (sums,)) as ((tile,), numbers):
         corner: Cursor = k.moved(epilogue.cursor, pixels[0], numbers[0])
         counts: list[Index] = []
         for axis, side, number in zip(pixels[1:], sides, numbers[1:], strict=True):
@@ -168,25 +209,27 @@ def output_transform(k: Kernel, group: Group) -> None:
             counts.append(side if exact else lesser(k.size(axis.extent) - number * side, side))
         for span in k.spans(k.size(channels.extent), width, is_even=channels.extent % width == 0):
             for part in k.spans(span.active, lanes):
-                first = tile + (span.start + part.start) * k.size(sums.strides[-1])
+                first = tile + (span.start + part.start) * k.size(next_sum)
                 points, here = _grid(k, first, sizes, next_point), replace(part, start=0)
 
                 def load(place: Place, points: Grid = points, span: Span = here) -> Value:
-                    return k.read(points[place], sums.strides[-1], span)
+                    return k.read(points[place], next_sum, span)
 
                 def store(rest: Place, line: list[Value], part: Span = part) -> None:
                     for last, value in enumerate(line):
                         (block + _offset(k, (*rest, last), next_result) + part.start).store(value)
 
-                _separably([axis.output for axis in op.axes], _interpolate, load, store)
+                _separably(
+                    [algorithm.output for algorithm in algorithms], _interpolate, load, store
+                )
 
-            biases = k.read(bias.pointer, bias.strides[0], span)
+            biases = k.read(bias, next_bias, span)
             with ExitStack() as loops:
                 place = [loops.enter_context(k.loop(count)) for count in counts]
                 row = corner
                 for axis, position in zip(pixels[1:], place, strict=True):
                     row = k.moved(row, axis, position)
                 value = (block + _offset(k, place, next_result)).load(span.lanes)
-                if sums.dtype.kind != "f":
-                    value = (value * op.unscale[0]) >> op.unscale[1]
+                if unscale is not None:
+                    value = (value * unscale[0]) >> unscale[1]
                 epilogue.store(row, channels.strides, span, value + biases)

@@ -75,7 +75,9 @@ class DeviceKernel(Kernel):
         return min(size, power_of_two_above(count)) if isinstance(count, int) else size
 
     @contextmanager
-    def nest(self, axes: Sequence[Axis], cursor: Cursor) -> Iterator[tuple[Cursor, list[Index]]]:
+    def nest(
+        self, axes: Sequence[Axis], cursor: Cursor, *, is_flat: bool = True
+    ) -> Iterator[tuple[Cursor, list[Index]]]:
         """One work item for each iteration."""
         count = total(axes)
         size = self.items_for(count)

@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from nnkiln import dims
@@ -19,16 +20,15 @@ from nnkiln.codegen.body import Span
 from nnkiln.codegen.values import Index, Pointer, Value, Variable, greater, join, lesser, split
 from nnkiln.dims import Size
 from nnkiln.ir import graph
-from nnkiln.ir.layout import Axis, dense_strides, merged, total
+from nnkiln.ir.layout import dense_strides, merged, total
 from nnkiln.ir.types import f32, i64, u16, u32
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import Cursor, Kernel
 from nnkiln.kernels.product.across import product_across, suits_depth
 from nnkiln.kernels.product.multiplier import regroup
 from nnkiln.kernels.product.outliers import split_outliers
-from nnkiln.kernels.product.plan import ProductPlan, plan_product
+from nnkiln.kernels.product.plan import ProductPlan, loosened, plan_product
 from nnkiln.kernels.product.problem import BIAS, REST, WEIGHTS, Problem, X, describe
-from nnkiln.kernels.product.tiling import EASY_ROWS, MAX_VECTORS
 from nnkiln.kernels.product.weights import is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
 from nnkiln.records import record
@@ -36,8 +36,6 @@ from nnkiln.records import record
 # The inner loop is unrolled to about this many multiplies, or wholly if it has few more.
 UNROLLED_MULTIPLIES = 32
 FEW_MULTIPLIES = 12  # where code must be small
-# A depth that is an argument must be a multiple of this many steps, which can then be unrolled.
-LOOSE_UNROLL = 8
 
 Sums: TypeAlias = list[list[Variable]]
 
@@ -70,7 +68,6 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
 
     k.name = type(node.op).__name__.lower()
     k.factors = (x.dtype.name, (x if x.dtype == f32 else weights).dtype.name)
-    k.choices = (plan.multiplier.dot, bool(extra_steps), plan.few_rows, plan.is_loose)
     k.multiply_adds = node.output.type.size * problem.depth
     per_vector = problem.depth // layout.depth + epilogue.instructions
     k.work = dims.ceil_div(node.output.type.size, layout.lanes) * per_vector // 2
@@ -83,8 +80,12 @@ def prepare_product(k: Kernel, group: graph.Group) -> Callable[[], None]:
     is_wide = not dims.at_most(problem.columns.extent, k.lanes(f32) - 1)
     if is_across and is_wide and suits_depth(k.target, x.dtype, problem.depth):
         return lambda: product_across(k, problem, epilogue, start)
-    writer = _ProductWriter(k, plan, problem, between_panels, epilogue, node.inputs[2], extra_steps)
-    return lambda: (writer.loosened() if plan.is_loose else writer).tasks(start)
+    plan = replace(plan, problem=problem)
+    if plan.is_loose:
+        plan, between_panels = loosened(k, plan), k.loose(between_panels)
+    k.outline = plan, between_panels, tuple(p.dtype for p in (*start, *extra_steps))
+    writer = _ProductWriter(k, plan, between_panels, epilogue, node.inputs[2], extra_steps)
+    return partial(writer.tasks, start)
 
 
 class _Squares(Sums):
@@ -106,11 +107,10 @@ class _Block(NamedTuple):
 
 @record
 class _ProductWriter:
-    """`problem` has the strides of the weights as they are stored."""
+    """The plan's problem has the strides of the weights as they are stored."""
 
     k: Kernel
     plan: ProductPlan
-    problem: Problem
     between_panels: Size
     epilogue: Epilogue
     bias: graph.Value
@@ -120,32 +120,9 @@ class _ProductWriter:
     def _panel_elements(self) -> Index:
         return self.k.size(self.between_panels)
 
-    def loosened(self) -> _ProductWriter:
-        k, plan, problem = self.k, self.plan, self.problem
-        line, run = problem.line, problem.run
-        rows = line.extent
-        if not isinstance(rows, int):
-            rows = k.loose(rows, dims.split_factor(rows)[0] if plan.few_rows == "apart" else 1)
-        if plan.tile.rows <= EASY_ROWS:  # a taller one has too few registers for its addresses
-            line = k.loose_row(line, 1)
-        loose = Problem(
-            k.loose_axes(merged(problem.groups)),
-            [*k.loose_axes(problem.pixels[:-1]), Axis(rows, line.strides)],
-            k.loose_row(problem.columns, plan.layout.panel * self._panels_for_one_row),
-            [
-                *k.loose_axes(problem.steps[:-1]),
-                Axis(k.loose(run.extent, LOOSE_UNROLL * plan.layout.depth), run.strides),
-            ],
-        )
-        plan, between = replace(plan, chunk=k.loose(plan.chunk)), k.loose(self.between_panels)
-        return replace(self, plan=plan, problem=loose, between_panels=between)
-
     @property
-    def _panels_for_one_row(self) -> int:
-        """Enough to fill the pipes."""
-        columns, tile = self.plan.problem.columns.extent, self.plan.tile
-        is_wide = isinstance(columns, int) and self.plan.few_rows == "apart"
-        return max(MAX_VECTORS // tile.vectors, 1) if is_wide else 1
+    def problem(self) -> Problem:
+        return self.plan.problem
 
     def tasks(self, start: Cursor) -> None:
         k, plan, (*lines, line) = self.k, self.plan, self.problem.pixels
@@ -155,7 +132,7 @@ class _ProductWriter:
         panels = line.without_movement(count)
         axes = [*groups, panels, *pixels] if plan.panels_first else [*groups, *pixels, panels]
         may_be_short = plan.few_rows == "apart"
-        with k.nest(axes, start) as (cursor, positions):
+        with k.nest(axes, start, is_flat=plan.is_uniform) as (cursor, positions):
             panel = positions.pop(len(groups) if plan.panels_first else -1)
             *line_numbers, first = *positions[len(groups) : -1], positions[-1] * k.size(plan.chunk)
             rows = k.size(line.extent)
@@ -237,7 +214,7 @@ class _ProductWriter:
         """Fewer rows than a tile has go by the number that they are sure to be a multiple of."""
         k, line = self.k, self.problem.line
         height = max(dims.split_factor(line.extent)[0], 1)
-        panels = self._panels_for_one_row if height == 1 else 1
+        panels = self.plan.panels_for_one_row if height == 1 else 1
         with k.when(k.value(panel % panels).equals(0)):
             for at, block in self._blocks(cursor, panel, panels):
                 with k.loop(k.size(line.extent), step=height) as row:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from nnkiln import dims
@@ -10,14 +11,14 @@ from nnkiln.codegen.values import MAX_ABREAST
 from nnkiln.dims import Expr, Size
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Node
-from nnkiln.ir.layout import total
+from nnkiln.ir.layout import Axis, merged, total
 from nnkiln.ir.types import i32, u8
 from nnkiln.kernels.expression import Epilogue
 from nnkiln.kernels.kernel import ENOUGH_TASKS, TYPICAL_LENGTH, Kernel
 from nnkiln.kernels.product.multiplier import Multiplier
 from nnkiln.kernels.product.outliers import budgeted_dot
 from nnkiln.kernels.product.problem import Problem, X
-from nnkiln.kernels.product.tiling import EASY_ROWS, Tile, can_be_shorter, choose_tile
+from nnkiln.kernels.product.tiling import EASY_ROWS, MAX_VECTORS, Tile, can_be_shorter, choose_tile
 from nnkiln.kernels.product.weights import PanelLayout, is_packed, stored_type
 from nnkiln.program.abi import ALIGNMENT
 from nnkiln.records import record
@@ -26,6 +27,8 @@ from nnkiln.targets.products import find_dot
 
 # A tile of so many steps hides the cost of sizes that are not in the code.
 MIN_LOOSE_STEPS = 32
+# A depth that is an argument must be a multiple of this many steps, which can then be unrolled.
+LOOSE_UNROLL = 8
 # A line that is shorter than the tile has code of its own, or else its last row fills the tile.
 FewRows: TypeAlias = Literal["never", "apart", "repeated"]
 
@@ -48,7 +51,13 @@ class ProductPlan:
     chunk: Size
     panels_first: bool
     few_rows: FewRows
+    panels_for_one_row: int
     is_loose: bool
+
+    @property
+    def is_uniform(self) -> bool:
+        """Loose convolutions of pictures all have the same loops, though some have one step."""
+        return self.is_loose and self.few_rows == "repeated" and total(self.problem.groups) == 1
 
 
 def plan_product(k: Kernel, node: Node, given: Problem, epilogue: Epilogue) -> ProductPlan:
@@ -95,6 +104,8 @@ def plan_product(k: Kernel, node: Node, given: Problem, epilogue: Epilogue) -> P
     prefetches = math.ceil(step_lines / max(tiles, 2)) if streamed else 0
     open_sides = _open_sides(node)
     few_rows = _few_rows(problem.line.extent, tile, multiplier, open_sides)
+    is_wide = isinstance(columns, int) and few_rows == "apart"
+    panels_for_one_row = max(MAX_VECTORS // tile.vectors, 1) if is_wide else 1  # to fill the pipes
     is_loose = open_sides > 0 and k.loosens(x.shape) and packed and steps >= MIN_LOOSE_STEPS
     return ProductPlan(
         problem,
@@ -106,8 +117,34 @@ def plan_product(k: Kernel, node: Node, given: Problem, epilogue: Epilogue) -> P
         chunk,
         panels_first,
         few_rows,
+        panels_for_one_row,
         is_loose,
     )
+
+
+def loosened(k: Kernel, plan: ProductPlan) -> ProductPlan:
+    """With all the sizes as arguments that can be at little cost."""
+    problem, layout = plan.problem, plan.layout
+    line, run = problem.line, problem.run
+    rows = line.extent
+    if not isinstance(rows, int):
+        rows = k.loose(rows, dims.split_factor(rows)[0] if plan.few_rows == "apart" else 1)
+    if plan.tile.rows <= EASY_ROWS:  # a taller one has too few registers for its addresses
+        line = k.loose_row(line, 1)
+    lines, taps = problem.pixels[:-1], problem.steps[:-1]
+    if plan.is_uniform:
+        lines = (line.without_movement(1),) * (2 - len(lines)) + lines
+        taps = taps or (run.without_movement(1),)
+    loose = Problem(
+        tuple(k.loose_axes(merged(problem.groups))),
+        (*k.loose_axes(lines), Axis(rows, line.strides)),
+        k.loose_row(problem.columns, layout.panel * plan.panels_for_one_row),
+        (
+            *k.loose_axes(taps),
+            Axis(k.loose(run.extent, LOOSE_UNROLL * layout.depth), run.strides),
+        ),
+    )
+    return replace(plan, problem=loose, chunk=k.loose(plan.chunk))
 
 
 def _open_sides(node: Node) -> int:

@@ -21,10 +21,10 @@ class Problem:
     `steps` move only x and the weights; the other axes move every tensor.
     """
 
-    groups: list[Axis]
-    pixels: list[Axis]
+    groups: tuple[Axis, ...]
+    pixels: tuple[Axis, ...]
     columns: Axis
-    steps: list[Axis]
+    steps: tuple[Axis, ...]
 
     @property
     def depth(self) -> Size:
@@ -33,7 +33,8 @@ class Problem:
     def simplified(self) -> Problem:
         """With neighbouring axes merged, and at least one axis of pixels and one of steps."""
         pixels = merged(self.pixels) or [self.columns.without_movement(1)]
-        return Problem(self.groups, pixels, self.columns, merged(self.steps) or [Axis(1, (1, 0))])
+        steps = merged(self.steps) or [Axis(1, (1, 0))]
+        return Problem(self.groups, tuple(pixels), self.columns, tuple(steps))
 
     @property
     def line(self) -> Axis:
@@ -55,8 +56,8 @@ def describe(node: Node, strides: Sequence[Shape]) -> Problem:
         batch = len(weights) - 2
         along_weights = (*weights[:batch], *still[batch:], weights[-1])
         *axes, columns = axes_of(shape, [(*x[:-1], 0), along_weights, (*still, *bias), *rest])
-        steps = [Axis(weights_type.shape[-2], (x[-1], weights[-2]))]
-        return Problem(axes[:batch], axes[batch:], columns, steps)
+        run = Axis(weights_type.shape[-2], (x[-1], weights[-2]))
+        return Problem(tuple(axes[:batch]), tuple(axes[batch:]), columns, (run,))
 
     assert isinstance(node.op, ops.Conv)
     windows = node.op.windows(weights_type).element_strides(x)
@@ -67,6 +68,5 @@ def describe(node: Node, strides: Sequence[Shape]) -> Problem:
     next_inputs = taps[-1] * weights_type.shape[-2]
     next_outputs = (stride * columns.extent for stride in columns.strides[WEIGHTS:])
     groups = Axis(node.op.groups, (next_inputs, *next_outputs))
-    return Problem(
-        [groups], pixels, columns, axes_of(weights_type.shape[:-1], [taps, weights[:-1]])
-    )
+    steps = axes_of(weights_type.shape[:-1], [taps, weights[:-1]])
+    return Problem((groups,), tuple(pixels), columns, tuple(steps))

@@ -86,7 +86,7 @@ class PanelLayout:
             groups=_with_weights(problem.groups, stack)
             if stack
             else _with_dense_weights(problem.groups, matrix),
-            steps=[*outer, *_with_dense_weights([problem.run], self.panel)],
+            steps=outer + _with_dense_weights([problem.run], self.panel),
         )
 
     def pack(self, content: Array, problem: Problem) -> Array:
@@ -111,17 +111,17 @@ class PanelLayout:
         return matrices.reshape(by_panel).transpose(0, 4, 1, 2, 5, 3)
 
 
-def _with_dense_weights(axes: Sequence[Axis], innermost: Size) -> list[Axis]:
+def _with_dense_weights(axes: Sequence[Axis], innermost: Size) -> tuple[Axis, ...]:
     """`axes`, along which the weights lie densely in units of `innermost`."""
     strides = dense_strides(tuple(axis.extent for axis in axes))
     return _with_weights(axes, [stride * innermost for stride in strides])
 
 
-def _with_weights(axes: Sequence[Axis], strides: Sequence[Size]) -> list[Axis]:
-    return [
+def _with_weights(axes: Sequence[Axis], strides: Sequence[Size]) -> tuple[Axis, ...]:
+    return tuple(
         Axis(axis.extent, (axis.strides[X], stride, *axis.strides[BIAS:]))
         for axis, stride in zip(axes, strides, strict=True)
-    ]
+    )
 
 
 def _run_positions(length: int, depth: int) -> list[list[int]]:
