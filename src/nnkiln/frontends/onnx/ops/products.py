@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
+from nnkiln.dims import Size
 from nnkiln.errors import Unsupported
 from nnkiln.frontends.common.indexing import take_along
 from nnkiln.frontends.onnx.node import MICROSOFT, OnnxNode, lowering
@@ -11,6 +13,9 @@ from nnkiln.ir import build, flow
 from nnkiln.ir.graph import Value
 from nnkiln.ir.op import require
 from nnkiln.ir.types import f64
+
+# Of a determinant: each turn of its loop passes over the matrix twice, to update and to copy it.
+ROWS_AT_ONCE = 4
 
 
 @lowering("MatMul")
@@ -51,33 +56,43 @@ def determinant(node: OnnxNode) -> Value:
     *batch, _, _ = square.shape
     columns = build.iota(size)
 
-    def eliminate(matrix: Value, product: Value, places: Value) -> list[Value]:
-        """Takes the first row away, and zeroes the column of its largest element, the pivot.
+    def eliminate(
+        rows: int, _: Value, carried: Sequence[Value]
+    ) -> tuple[None, list[Value], list[Value]]:
+        """Takes `rows` rows away. Each zeroes the column of its largest element, the pivot.
 
-        A column's place is the number of those before it that are not yet zeroed.
+        The other rows are updated in one pass at the end. A column's place is the number of those
+        before it that are not yet zeroed.
         """
+        matrix, product, places = carried
         height = matrix.shape[-2]
-        first = build.squeeze(build.slice_axis(matrix, -2, 0, 1), -2)
-        best = build.expand_dims(build.arg_reduce("max", build.apply("abs", first), -1), -1)
-        down = build.broadcast_to(build.expand_dims(best, -1), (*batch, height, 1))
-        column = take_along(matrix, down, -1)
-        pivot = build.squeeze(build.slice_axis(column, -2, 0, 1), -1)
-        ratios = build.where(build.apply("equal", pivot, 0), 0, first / pivot)
-        ratios = build.where(build.apply("equal", columns, best), 1, ratios)
-        rest, factors = (build.slice_axis(each, -2, 1, height - 1) for each in (matrix, column))
-        is_odd = (take_along(places, best, -1) & 1) > 0
-        return [
-            rest - factors * build.expand_dims(ratios, -2),
-            product * build.where(is_odd, -pivot, pivot),
-            places - build.cast(columns > best, places.dtype),
-        ]
+        updates: list[tuple[Value, Value]] = []
 
-    # Two rows at a time, since a loop copies what it carries.
+        def updated(start: int, count: Size) -> Value:
+            part = build.slice_axis(matrix, -2, start, count)
+            for column, ratios in updates:
+                part -= build.slice_axis(column, -2, start, count) * build.expand_dims(ratios, -2)
+            return part
+
+        for index in range(rows):
+            row = build.squeeze(updated(index, 1), -2)
+            best = build.expand_dims(build.arg_reduce("max", build.apply("abs", row), -1), -1)
+            down = build.broadcast_to(build.expand_dims(best, -1), (*batch, height, 1))
+            column = take_along(matrix, down, -1)
+            for earlier, ratios in updates:
+                column -= earlier * build.expand_dims(take_along(ratios, best, -1), -1)
+            pivot = build.squeeze(build.slice_axis(column, -2, index, 1), -1)
+            ratios = build.where(build.apply("equal", pivot, 0), 0, row / pivot)
+            updates.append((column, build.where(build.apply("equal", columns, best), 1, ratios)))
+            product *= build.where((take_along(places, best, -1) & 1) > 0, -pivot, pivot)
+            places -= build.cast(columns > best, places.dtype)
+        return None, [updated(rows, height - rows), product, places], []
+
     ones = build.full((*batch, 1), 1, x.dtype)
     carried: Sequence[Value] = square, ones, build.broadcast_to(columns, (*batch, size))
-    if size % 2 != 0:
-        carried = flow.repeat(size % 2, carried, lambda _, c: (None, eliminate(*c), []))
-    carried = flow.repeat(size // 2, carried, lambda _, c: (None, eliminate(*eliminate(*c)), []))
+    for rows, count in ((1, size % ROWS_AT_ONCE), (ROWS_AT_ONCE, size // ROWS_AT_ONCE)):
+        if count != 0:
+            carried = flow.repeat(count, carried, partial(eliminate, rows))
     return build.squeeze(carried[1], -1)
 
 
