@@ -1,7 +1,8 @@
 """Races single operators against their format's own runtime, at a usual size and at ten times it.
 
-Both have one thread and take turns, and outputs are compared first. "Growth" is how much more our
-time grows than theirs, so a steeper algorithm shows as a figure well above 1.
+Both have one thread and take turns, and outputs are compared first. "Growth" is how many times
+longer the large case takes, for us and for the peer. It passes 10 where tensors leave a cache, or
+where the work grows faster than the size.
 """
 
 import argparse
@@ -60,7 +61,8 @@ def main():
             differs |= bool(small[2] or large[2])
             note = small[2] or large[2] or "slow" * (min(first, second) < FLOOR)
             times = f"{small[0] * 1e6:,.0f} | {small[1] * 1e6:,.0f}"
-            figures = f"{first:.2f}x | {second:.2f}x | {first / second:.2f}"
+            growth = " / ".join(f"{large[side] / small[side]:.1f}" for side in (0, 1))
+            figures = f"{first:.2f}x | {second:.2f}x | {growth}"
             print(f"| {name} | {times} | {figures} | {note} |", flush=True)
         slow = sum(ratio < FLOOR for ratio in ratios)
         mean, least = statistics.geometric_mean(ratios), min(ratios)
