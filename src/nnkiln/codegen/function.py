@@ -166,15 +166,37 @@ class Function(Body):
         whole = index.resized(lanes)
         if self.isa.word_permute is not None:
             return self._look_up_in_words(table, whole).resized(index.lanes).bitcast(table.dtype)
-        rows = np.tile(table.view(u8).reshape(16, 16), lanes // 16).tolist()
+        rows = np.tile(table.view(u8).reshape(16, 16), lanes // 16)
+        if self.isa.is_x86:
+            return self._look_up_by_changes(rows, whole).resized(index.lanes).bitcast(table.dtype)
         found = [
             self._intrinsic(self.isa.byte_shuffle, lanes, whole.like(row), whole & 15, dtype=u8)
-            for row in rows
+            for row in rows.tolist()
         ]
         for bit in range(4, 8):
             is_set = (whole << (7 - bit)).bitcast(i8) < 0
             found = [is_set.select(b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
         return found[0].resized(index.lanes).bitcast(table.dtype)
+
+    def _look_up_by_changes(self, rows: Array, index: Value) -> Value:
+        """x86 blends slowly, but its shuffle wraps any index, and gives zero for a negative one.
+
+        So each half of the table is the XOR of its rows' changes, as far as the index's row.
+        """
+        assert self.isa.byte_shuffle is not None
+        halves = rows.reshape(2, 8, -1).copy()
+        halves[:, 1:] ^= rows.reshape(2, 8, -1)[:, :-1]
+        place, found = index & 0x7F, []
+        for changes in halves.transpose(1, 0, 2).tolist():
+            parts = [
+                self._intrinsic(
+                    self.isa.byte_shuffle, index.lanes, index.like(row), place, dtype=u8
+                )
+                for row in changes
+            ]
+            found = [(a ^ b).opaque() for a, b in zip(found, parts, strict=False)] or parts
+            place = (place - 16).opaque()
+        return (index.bitcast(i8) < 0).select(found[1], found[0])
 
     def _look_up_in_words(self, table: Array, index: Value) -> Value:
         """The table fills four vectors. Even and odd bytes each find their pair of entries."""
