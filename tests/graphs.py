@@ -92,7 +92,7 @@ def compile_for(model, target):
 
     device = copy.copy(opencl_device())
     device.target = target
-    return compile_for_device(model, RUNNABLE[-1], device, flush_denormals=False)
+    return compile_for_device(model, RUNNABLE[-1], device, flush_denormals=False).finished()
 
 
 def run_program(program, arrays, threads=1):

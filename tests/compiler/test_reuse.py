@@ -57,7 +57,7 @@ def test_reuse_changes_nothing(kind, target, monkeypatch):
     writing = assembled()
     assert reusing.module.text() == writing.module.text()
     assert reusing.kernels == writing.kernels
-    assert np.array_equal(reusing.weights(), writing.weights())
+    assert np.array_equal(reusing.weights.joined(), writing.weights.joined())
 
 
 @pytest.mark.parametrize("kind", ["picture", "signal"])

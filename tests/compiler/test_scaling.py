@@ -197,7 +197,7 @@ def test_a_reused_kernel_is_the_one_that_would_be_written(shape, nodes, monkeypa
     writing = assembled(data)
     assert reusing.module.text() == writing.module.text()
     assert reusing.kernels == writing.kernels
-    assert np.array_equal(reusing.weights(), writing.weights())
+    assert np.array_equal(reusing.weights.joined(), writing.weights.joined())
 
 
 def test_repeated_layers_are_written_once():

@@ -85,7 +85,7 @@ def test_another_releases_blob_is_recompiled(saved, monkeypatch, module, name, v
         subject = blob.unseal(memoryview(saved)).subject
         patch.setattr(module, name, value)
         patch.setattr(codec, "encode", lambda _: [b"a body that this release cannot read"])
-        old = b"".join(blob.seal(subject, None))
+        old = blob.seal(subject, None)
     model = load(scaling(2), cache_blob=old)
     assert (counts(model), model.cache_blob()) == ((1, 0), saved)
     with pytest.raises(nnkiln.InvalidBlob, match="another model"):

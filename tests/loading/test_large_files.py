@@ -8,10 +8,14 @@ import numpy as np
 import onnx
 import pytest
 from frontends.onnx.graphs import Fixed, floats, one_node
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nnkiln
 from nnkiln.frontends.onnx import tensors, wire
 from nnkiln.loading import recipe, sources
+from nnkiln.program import weights
+from nnkiln.program.cache import Cache
 from nnkiln.system import host, mappings
 
 X, WEIGHTS = floats(2, 100), floats(100, 300)
@@ -56,6 +60,42 @@ def test_a_change_while_compiling_is_noticed(is_external, tmp_path):
     with mock.patch.object(recipe.Hardware, "compile", meddle):
         with pytest.raises(nnkiln.InvalidState, match="changed"):
             nnkiln.load(path, cache=tmp_path / "cache")
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_change_while_the_entry_is_written_keeps_it_out(is_external, tmp_path):
+    path, blocks = saved(tmp_path, is_external), weights.ScatteredWeights.blocks
+
+    def meddle(scattered):
+        overwrite_a_weight(tmp_path / "weights" if is_external else path)
+        return blocks(scattered)
+
+    with mock.patch.object(weights.ScatteredWeights, "blocks", meddle):
+        with pytest.raises(nnkiln.InvalidState, match="changed"):
+            nnkiln.load(path, cache=tmp_path / "cache")
+    assert max(file.stat().st_size for file in (tmp_path / "cache").iterdir()) < WEIGHTS.nbytes
+
+
+def test_an_entry_that_vanishes_once_written_is_compiled_again(tmp_path):
+    with mock.patch.object(Cache, "get", return_value=None):
+        model = nnkiln.load(saved(tmp_path, False), cache=tmp_path / "cache")
+    np.testing.assert_allclose(model(X), X @ WEIGHTS, atol=1e-4)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.integers(0, 9), max_size=4), max_size=4), st.integers(8, 200))
+def test_weights_are_the_same_in_blocks_and_joined(shapes, block_bytes):
+    scattered, expected = weights.ScatteredWeights(), b""
+    for seed, shape in enumerate(shapes):
+        random = np.random.default_rng(seed)
+        array = random.integers(0, 256, shape).astype(["u1", "f2", "?", "i8"][seed])
+        array = array.transpose(random.permutation(len(shape)))
+        assert scattered.append(array, 16) == len(expected)
+        expected += array.tobytes() + bytes(-array.nbytes % 16)
+    with mock.patch.object(weights, "BLOCK_BYTES", block_bytes):
+        blocks = list(scattered.blocks())
+    assert all(block.nbytes <= block_bytes for block in blocks)
+    assert b"".join(blocks) == scattered.joined().tobytes() == expected
 
 
 @pytest.mark.parametrize("is_settled", [False, True])

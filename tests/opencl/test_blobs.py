@@ -113,7 +113,7 @@ def test_a_binary_that_the_driver_refuses_is_a_miss():
         key: replace(record, binary=b"not for this driver") if type(record) is Program else record
         for key, record in opened.content.items()
     }
-    stale = b"".join(blob.seal(opened.subject, records))
+    stale = blob.seal(opened.subject, records)
     model = nnkiln.load(source("times"), engine="opencl", cache=False, cache_blob=stale)
     assert model.stats().compiles == 1
     assert compiles(cache_blob=model.cache_blob()) == 0

@@ -1,6 +1,7 @@
 """Convolutions and matrix products against NumPy."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from nnkiln import targets
 from nnkiln.compiler import pipeline
 from nnkiln.ir import ops
 from nnkiln.ir.interpreter import interpret
+from nnkiln.loading.hardware import Hardware
 from nnkiln.primitives import (
     Convolution,
     Engine,
@@ -82,7 +84,7 @@ def test_every_target(target):
 def test_any_is_the_layout_that_the_kernel_reads(target, dtype, monkeypatch):
     """No machine can run every target, so the optimised graph is interpreted."""
     monkeypatch.setattr(targets, "find_runnable", lambda _: target)
-    monkeypatch.setattr(pipeline, "compile_network", lambda network, _: network)
+    monkeypatch.setattr(Hardware, "compile", lambda _, network: Mock(finished=lambda: network))
     w_type, zero_point = ("f32", 0) if dtype == "f32" else ("s8", 7)
     options = {"engine": Engine(), "src_zero_point": zero_point}
     for outputs in (1, 17, 200):

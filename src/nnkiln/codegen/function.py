@@ -186,7 +186,7 @@ class Function(Body):
         assert self.isa.byte_shuffle is not None
         halves = rows.reshape(2, 8, -1).copy()
         halves[:, 1:] ^= rows.reshape(2, 8, -1)[:, :-1]
-        place, found = index & 0x7F, []
+        place, found = index & 0x7F, list[Value]()
         for changes in halves.transpose(1, 0, 2).tolist():
             parts = [
                 self._intrinsic(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnkiln import dims
 from nnkiln.compiler.emit import functions
 from nnkiln.compiler.emit.assembly import Assembly
@@ -22,21 +24,24 @@ from nnkiln.passes.optimise import optimise
 from nnkiln.passes.regions.choice import by_tiles
 from nnkiln.program.abi import ALIGNMENT, FRAME_DIMS
 from nnkiln.program.image import link
-from nnkiln.program.program import Program
+from nnkiln.program.program import Draft, Program
 from nnkiln.records import record
 from nnkiln.targets import Target
 
 
 def compile_network(network: Network, target: Target) -> Program:
+    return draft_network(network, target).finished()
+
+
+def draft_network(network: Network, target: Target) -> Draft:
     return link_program(network, *assemble(network, target))
 
 
-def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
-    weights = assembly.weights()  # first, so that LLVM can have the memory that this frees
-    return Program(
+def link_program(network: Network, assembly: Assembly, plan: Plan) -> Draft:
+    program = Program(
         target=assembly.target.name,
         image=link(assembly.module.objects()),
-        weights=weights,
+        weights=np.empty(0, np.uint8),
         state=plan.state,
         inputs=network.inputs,
         outputs=network.outputs,
@@ -51,6 +56,7 @@ def link_program(network: Network, assembly: Assembly, plan: Plan) -> Program:
         extensions=tuple((index, output, axis) for index, output, axis in plan.extensions),
         draws=network.draws,
     )
+    return Draft(program, assembly.weights)
 
 
 @record

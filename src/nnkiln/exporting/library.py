@@ -54,7 +54,7 @@ def build(
         require_fits(f"tensor {port.name!r}", size)
     require_fits("the workspace", needs.planned)
     _write_functions(assembly, plan, interface, max_iterations)
-    module, weights = assembly.module, assembly.weights()
+    module, weights = assembly.module, assembly.weights.joined()
     require_fits("the weights", weights.nbytes)
     is_elf = isa.system == "linux"
     section = f".rodata.{name}_weights" if is_elf else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnkiln import targets
 from nnkiln.errors import Unsupported
-from nnkiln.program.program import Program
+from nnkiln.program.program import Draft, Program
 
 if TYPE_CHECKING:
     from nnkiln.ir.network import Network
@@ -32,11 +32,11 @@ class Hardware:
             self.target = self.device.target
             self.identity += (self.device.identity, flush_denormals)
 
-    def compile(self, network: Network) -> Program:
+    def compile(self, network: Network) -> Draft:
         if self.device is None:
-            from nnkiln.compiler.pipeline import compile_network
+            from nnkiln.compiler.pipeline import draft_network
 
-            return compile_network(network, self.host)
+            return draft_network(network, self.host)
         from nnkiln.compiler.opencl import compile_for_device
 
         flush = self._flush_denormals

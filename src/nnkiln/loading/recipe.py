@@ -19,7 +19,7 @@ from nnkiln.loading.sources import Source, read_source
 from nnkiln.loading.store import Store
 from nnkiln.program import blob
 from nnkiln.program.key import key_of
-from nnkiln.program.program import Program
+from nnkiln.program.program import Draft, Program
 from nnkiln.program.signature import Contents, Description, Facts, NeedsFacts
 from nnkiln.system.mappings import LEAST_MAPPED_BYTES, passing_pages_returned
 
@@ -85,7 +85,7 @@ class Recipe:
             found = self._needs.get(key) or self.hardware.unless_stale(self._store.get(key))
             is_hit = found is not None
             if not is_hit:
-                found = self._store.make(key, self.source.name, lambda: self._compile(facts))
+                found = self._compile(key, facts)
         finally:
             self._reader = None
         if isinstance(found, NeedsFacts):
@@ -198,7 +198,7 @@ class Recipe:
         reader = open_reader(data, path=path, rounding=rounding, signature=signature)
         return self._edit(reader) if self._edit else reader
 
-    def _compile(self, facts: Facts) -> Program | NeedsFacts:
+    def _compile(self, key: bytes, facts: Facts) -> Program | NeedsFacts:
         name, activity = self.source.name, "compiling the model"
         sizes = (self.source.size, *(file.size for file in self.contents.external.values()))
         sweeping = passing_pages_returned() if max(sizes) >= LEAST_MAPPED_BYTES else nullcontext()
@@ -209,12 +209,21 @@ class Recipe:
             sweeping,
             collecting_seldom(),
         ):
-            try:
-                made: Program | NeedsFacts = self.hardware.compile(self.network(facts))
-            except NeedsFacts as needs:
-                made = _without_traceback(needs)
+            made = self._draft(facts)
+            if self._store.offer(key, name, made, self._check_files) and isinstance(made, Draft):
+                made.weights.discard()  # before the stored ones, which processes share, are read
+                if isinstance(stored := self._store.get(key), Program):
+                    return stored
+                made = self._draft(facts)
+            finished = made.finished() if isinstance(made, Draft) else made
             self._check_files()
-            return made
+            return finished
+
+    def _draft(self, facts: Facts) -> Draft | NeedsFacts:
+        try:
+            return self.hardware.compile(self.network(facts))
+        except NeedsFacts as needs:
+            return _without_traceback(needs)
 
     def _check_files(self) -> None:
         """Those that are mapped have been read until now."""

@@ -45,18 +45,16 @@ class Store:
 
     def put(self, key: bytes, label: str, record: Any) -> Any:
         """Gives the stored form if there is one, since its weights are shared."""
-        return self.make(key, label, lambda: record)
+        return (self.get(key) if self.offer(key, label, record) else None) or record
 
-    def make(self, key: bytes, label: str, make: Callable[[], Any]) -> Any:
-        """As `put`, but the weights that were made are freed before the stored ones are read."""
-        record = make()
+    def offer(
+        self, key: bytes, label: str, record: object, confirm: Callable[[], None] = lambda: None
+    ) -> bool:
+        """Whether the folder took it; see `Cache.put`."""
         self._given.pop(key, None)  # it proved stale
-        if self._folder is None or not self._folder.put(key, label, record):
-            return record
-        del record
-        return self._folder.get(key) or make()
+        return self._folder is not None and self._folder.put(key, label, record, confirm)
 
     def export(self, subject: bytes, records: Mapping[bytes, object]) -> bytes:
         """A blob of `records`, and of all that was given."""
         everything = {**self._given, **records, **images.runtime_record(self.cache)}
-        return b"".join(blob.seal(subject, dict(sorted(everything.items()))))
+        return blob.seal(subject, dict(sorted(everything.items())))

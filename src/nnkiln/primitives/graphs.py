@@ -42,7 +42,7 @@ def compile_primitive(desc: Descriptor) -> Program:
         arrays = {p.name: builder.input(TensorType(p.dtype, p.shape or ())) for p in inputs}
         graph = builder.finish([_Writer(desc, arrays).result()])
     network = Network(graph, inputs, (_port("dst", desc.dst),), (), {})
-    return desc.engine._hardware.compile(network)
+    return desc.engine._hardware.compile(network).finished()
 
 
 def _port(name: str, memory: MemoryDesc) -> Port:

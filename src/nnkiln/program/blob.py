@@ -14,16 +14,16 @@ Only the body may differ between releases, so that each can tell another's blob 
 
 from __future__ import annotations
 
+import io
 import struct
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
 
 from nnkiln.errors import InvalidBlob, InvalidInput
 from nnkiln.program import codec, key
-from nnkiln.program.abi import ALIGNMENT
-from nnkiln.program.codec import Chunk
+from nnkiln.program.aligned import aligned_zeros
 
 MAGIC = b"\x89nnkiln\n"
 VERSION = 2
@@ -40,14 +40,29 @@ class Opened(NamedTuple):
     content: Any
 
 
-def seal(subject: bytes, content: object) -> list[Chunk]:
-    body = codec.encode(content)
-    size = _HEADER_BYTES + sum(map(len, body))
-    chunks = [_FIELDS.pack(size, subject, key.COMPILER, VERSION), *body]
-    checksum = xxhash.xxh3_128()
-    for chunk in chunks:
-        checksum.update(chunk)
-    return [_SEAL.pack(MAGIC, checksum.digest()), *chunks]
+class Sealed:
+    """A blob that has yet to be written."""
+
+    def __init__(self, subject: bytes, content: object) -> None:
+        body = codec.encode(content)
+        self.size = _HEADER_BYTES + sum(map(len, body))
+        self._chunks = [_FIELDS.pack(self.size, subject, key.COMPILER, VERSION), *body]
+
+    def write(self, file: BinaryIO) -> None:
+        """The seal comes last, since the weights are read only once."""
+        checksum = xxhash.xxh3_128()
+        file.seek(_SEAL.size)
+        for block in codec.blocks(self._chunks):
+            checksum.update(block)
+            file.write(block)
+        file.seek(0)
+        file.write(_SEAL.pack(MAGIC, checksum.digest()))
+
+
+def seal(subject: bytes, content: object) -> bytes:
+    file = io.BytesIO()
+    Sealed(subject, content).write(file)
+    return file.getvalue()
 
 
 def unseal(data: memoryview) -> Opened:
@@ -74,11 +89,6 @@ def unseal_copy(data: object) -> Opened:
     if not isinstance(data, bytes | bytearray | memoryview):
         raise InvalidInput(f"a cache blob is bytes, not {type(data).__name__}")
     given = np.frombuffer(data if memoryview(data).c_contiguous else bytes(data), np.uint8)
-    copy = aligned_room(given.size)
+    copy = aligned_zeros(given.size).data
     copy[:] = given.data
     return unseal(copy.toreadonly())
-
-
-def aligned_room(size: int) -> memoryview:
-    room = np.empty(size + ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % ALIGNMENT :][:size].data

@@ -10,14 +10,13 @@ import os
 import stat
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from nnkiln.errors import InvalidBlob, InvalidInput
 from nnkiln.program import blob
-from nnkiln.program.blob import aligned_room
-from nnkiln.program.codec import Chunk
+from nnkiln.program.aligned import aligned_zeros
 from nnkiln.program.key import compiler_is_as_fingerprinted
 from nnkiln.system import host
 from nnkiln.system.mappings import map_file, read_fully
@@ -86,18 +85,22 @@ class Cache:
                 return content[1]
         return None
 
-    def put(self, key: bytes, label: str, record: object) -> bool:
-        """Whether it was stored. `label` is for people who list the cache."""
+    def put(
+        self, key: bytes, label: str, record: object, confirm: Callable[[], None] = lambda: None
+    ) -> bool:
+        """Whether it was stored. `label` is for people who list the cache.
+
+        Once the record has been read whole, `confirm` may raise an error that keeps it out.
+        """
         if not compiler_is_as_fingerprinted():
             return False
         with suppress(OSError):
             host.Folder.make(self.folder)
             with self._opened() as folder:
-                chunks = blob.seal(key, (label, record))
-                size = sum(map(len, chunks))
-                if size <= self.max_bytes:
-                    self._make_room(size)
-                    _write(folder, key.hex(), chunks)
+                sealed = blob.Sealed(key, (label, record))
+                if sealed.size <= self.max_bytes:
+                    self._make_room(sealed.size)
+                    _write(folder, key.hex(), sealed, confirm)
                     return True
         return False
 
@@ -178,12 +181,15 @@ def _read(folder: host.Folder, name: str) -> tuple[str, Any] | None:
     return opened.content if opened.subject.hex() + _SUFFIX == name else None
 
 
-def _write(folder: host.Folder, stem: str, chunks: Sequence[Chunk]) -> None:
+def _write(
+    folder: host.Folder, stem: str, sealed: blob.Sealed, confirm: Callable[[], None]
+) -> None:
     temporary = f"{stem}.{os.urandom(8).hex()}{_UNFINISHED}"
     descriptor = folder.create(temporary)
     try:
         with open(descriptor, "wb") as file:
-            file.writelines(chunks)
+            sealed.write(file)
+        confirm()
         folder.touch(temporary)  # the file system's own clock is too coarse to order entries by
         folder.replace(temporary, stem + _SUFFIX)
     except BaseException:
@@ -198,5 +204,5 @@ _SMALLEST_MAPPED = 256 << 10
 def content_of(descriptor: int, size: int) -> memoryview:
     """Read-only and aligned. It outlasts the descriptor, and the file's name too."""
     if size < _SMALLEST_MAPPED:
-        return read_fully(descriptor, aligned_room(size)).toreadonly()
+        return read_fully(descriptor, aligned_zeros(size).data).toreadonly()
     return map_file(descriptor, size)

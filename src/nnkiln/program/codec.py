@@ -11,15 +11,17 @@ import dataclasses
 import json
 import math
 import struct
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from nnkiln import dims
 from nnkiln.program import image, program, signature
 from nnkiln.program.abi import ALIGNMENT
+from nnkiln.program.weights import ScatteredWeights
 
-Chunk: TypeAlias = bytes | memoryview
+Chunk: TypeAlias = bytes | memoryview | ScatteredWeights
 
 _LENGTH = struct.Struct("<Q")
 _RECORDS: dict[str, Any] = {
@@ -36,6 +38,11 @@ def encode(value: object) -> list[Chunk]:
     text = json.dumps(encoder.tree(value), separators=(",", ":")).encode()
     head = _LENGTH.pack(len(text)) + text
     return [head, bytes(-len(head) % ALIGNMENT), *encoder.buffers]
+
+
+def blocks(chunks: Iterable[Chunk]) -> Iterator[bytes | memoryview]:
+    for chunk in chunks:
+        yield from chunk.blocks() if isinstance(chunk, ScatteredWeights) else [chunk]
 
 
 def decode(data: memoryview) -> Any:
@@ -60,6 +67,10 @@ class _Encoder:
                 return self.tree(value.item())
             case None | int() | float() | str():
                 return value
+            case program.Draft(unfinished, weights):
+                return self.tree(dataclasses.replace(unfinished, weights=cast(Any, weights)))
+            case ScatteredWeights():
+                return ["array", self._place(value), "uint8", len(value)]
             case tuple():
                 return ["tuple", *map(self.tree, value)]
             case dict():

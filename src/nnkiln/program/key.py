@@ -19,8 +19,8 @@ _UNCACHED = {os.path.join(_PACKAGE, name) for name in ("cli", "compat", "exporti
 
 def digest(**ingredients: object) -> bytes:
     hasher = hashlib.sha256()
-    for chunk in codec.encode(ingredients):
-        hasher.update(chunk)
+    for block in codec.blocks(codec.encode(ingredients)):
+        hasher.update(block)
     return hasher.digest()
 
 

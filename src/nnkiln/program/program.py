@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nnkiln.dims import Size
 from nnkiln.program.abi import ALIGNMENT
 from nnkiln.program.image import Image
 from nnkiln.program.signature import Port
+from nnkiln.program.weights import ScatteredWeights
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,13 @@ class Program:
     def variables(self) -> bytes:
         """The initial state, less the line at its end that a program which `draws` has."""
         return self.state[:-ALIGNMENT] if self.draws else self.state
+
+
+class Draft(NamedTuple):
+    """A program that has yet to be given its weights. It is stored as the finished one is."""
+
+    program: Program
+    weights: ScatteredWeights
+
+    def finished(self) -> Program:
+        return replace(self.program, weights=self.weights.joined())

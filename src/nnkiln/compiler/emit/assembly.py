@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Container, Hashable, Mapping
-
-import numpy as np
 
 from nnkiln import dims
 from nnkiln.codegen.module import Module
@@ -29,13 +26,12 @@ from nnkiln.program.abi import (
     Status,
 )
 from nnkiln.program.program import KernelInfo
-from nnkiln.runtime.core.memory import aligned_zeros
+from nnkiln.program.weights import ScatteredWeights
 from nnkiln.targets import Target
 
 # For the estimate of a kernel's work: about what the second cache gives.
 BYTES_PER_CYCLE = 24
 LEAST_SHARED_BYTES = 4096
-LARGE_WEIGHTS = 32 << 20
 # Without a cache line to fit, the widest vector is alignment enough.
 COMPACT_ALIGNMENT = 16
 
@@ -59,9 +55,8 @@ class Assembly:
         self.slots = {THREADS: FRAME_THREADS, CAPACITY: FRAME_CAPACITY}
         self.checks: dict[tuple[str | Size, ...], int] = {}
         self._written = WrittenKernels(self.module)
-        self._weights: dict[Buffer, None] = {}
+        self.weights = ScatteredWeights()
         self._shared: dict[Hashable, Buffer] = {}
-        self._weight_bytes = 0
         self._views: Mapping[Value, View] = {}
 
     def constant_view(self, content: Array) -> View:
@@ -133,24 +128,8 @@ class Assembly:
 
     def weights_offset(self, buffer: Buffer) -> int:
         """Weights are laid out in the order of their first use."""
-        if buffer not in self._weights:
-            assert isinstance(buffer.bytes, int)
-            self._weights[buffer] = None
-            buffer.place = self._weight_bytes
-            self._weight_bytes += buffer.bytes + -buffer.bytes % self.alignment
+        if buffer.content is not None:
+            buffer.place = self.weights.append(buffer.content, self.alignment)
+            buffer.content = None
         assert isinstance(buffer.place, int)
         return buffer.place
-
-    def weights(self) -> Array:
-        """Each array is let go once it is copied, so this can be called only once."""
-        self._views = {}
-        self._shared.clear()
-        if self._weight_bytes > LARGE_WEIGHTS:
-            gc.collect()  # the graphs hold the arrays too, and their nodes are in cycles
-        packed = aligned_zeros(self._weight_bytes)  # or loading would copy them all
-        for buffer in self._weights:
-            content, buffer.content = buffer.content, None
-            assert content is not None
-            place = self.weights_offset(buffer)
-            np.ndarray(content.shape, content.dtype, packed.data, place)[...] = content
-        return packed

@@ -14,14 +14,14 @@ from nnkiln.compiler.plan.storage import bytes_of
 from nnkiln.errors import LimitExceeded, Unsupported
 from nnkiln.ir.network import Network
 from nnkiln.passes.optimise import optimise
-from nnkiln.program.program import Program
+from nnkiln.program.program import Draft
 from nnkiln.runtime.opencl.devices import Device
 from nnkiln.targets import Target
 
 
 def compile_for_device(
     network: Network, host: Target, device: Device, *, flush_denormals: bool
-) -> Program:
+) -> Draft:
     """It starts again if the driver allows some kernel a smaller group than it was written for."""
     group_limits: dict[int, int] = {}
     while True:
@@ -38,15 +38,15 @@ def compile_for_device(
         if not too_large:
             break
         group_limits |= too_large
-    program = link_program(network, assembly, plan)
-    sizes = {"weights": program.weights.nbytes, "workspace": dims.estimate(plan.workspace_bytes)}
+    program, weights = link_program(network, assembly, plan)
+    sizes = {"weights": weights.nbytes, "workspace": dims.estimate(plan.workspace_bytes)}
     for name, size in sizes.items():
         if size > device.max_buffer_bytes:
             raise LimitExceeded(
                 f"the model's {name} would take {size:,} bytes, and one buffer on {device.name} "
                 f"holds {device.max_buffer_bytes:,}"
             )
-    return replace(program, binary=binary, entry_points=entry_points)
+    return Draft(replace(program, binary=binary, entry_points=entry_points), weights)
 
 
 def assemble(

@@ -15,10 +15,10 @@ import numpy as np
 
 from nnkiln import limits
 from nnkiln.program.abi import ALIGNMENT
+from nnkiln.program.aligned import aligned_zeros
 from nnkiln.program.program import Program
 from nnkiln.runtime.core import buffers
 from nnkiln.runtime.core.buffers import Array
-from nnkiln.runtime.core.memory import aligned_zeros
 from nnkiln.runtime.core.runs import Run
 
 LEAST_ROOM = 64

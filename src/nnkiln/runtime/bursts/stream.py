@@ -10,12 +10,12 @@ import numpy as np
 
 from nnkiln import dims
 from nnkiln.errors import InvalidInput
+from nnkiln.program.aligned import aligned
 from nnkiln.program.signature import Port
 from nnkiln.runtime.bursts.growth import Growth, Tensors, can_grow, stand_in
 from nnkiln.runtime.core import arguments, buffers, results
 from nnkiln.runtime.core.arguments import GivenInput
 from nnkiln.runtime.core.buffers import Array, Segments
-from nnkiln.runtime.core.memory import aligned
 from nnkiln.runtime.core.runs import Run
 from nnkiln.runtime.core.variants import Variants
 

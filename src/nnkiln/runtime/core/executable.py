@@ -23,9 +23,10 @@ from nnkiln.program.abi import (
     Status,
     Usage,
 )
+from nnkiln.program.aligned import aligned
 from nnkiln.program.image import Image
 from nnkiln.program.program import Program
-from nnkiln.runtime.core.memory import Code, State, aligned
+from nnkiln.runtime.core.memory import Code, State
 from nnkiln.runtime.core.native import NativeRuntime
 from nnkiln.runtime.core.texts import spelling
 

@@ -1,4 +1,4 @@
-"""Memory that native code uses: executable images, aligned bytes and a model's state."""
+"""Memory that native code uses: executable images, locks and a model's state."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 from nnkiln import limits
 from nnkiln.errors import Unsupported
 from nnkiln.program.abi import ALIGNMENT, LINE_WORDS
+from nnkiln.program.aligned import aligned_zeros
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import renew_after_fork
 from nnkiln.system import host
@@ -69,20 +70,6 @@ def initialise_locks(record: ctypes.Structure) -> None:
         if field := getattr(type(record), name, None):
             for offset in range(field.offset, field.offset + field.size, 8 * LINE_WORDS):
                 initialise(ctypes.addressof(record) + offset)
-
-
-def aligned_zeros(size: int) -> np.ndarray[Any, Any]:
-    room = np.zeros(size + ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % ALIGNMENT :][:size]
-
-
-def aligned(content: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """Bytes that start on a cache line: `content` itself if it does."""
-    if content.ctypes.data % ALIGNMENT == 0:
-        return content
-    copy = aligned_zeros(content.size)
-    copy[:] = content
-    return copy
 
 
 class State:

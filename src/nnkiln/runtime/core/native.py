@@ -11,9 +11,10 @@ import numpy as np
 
 from nnkiln.errors import Unsupported
 from nnkiln.program.abi import Binding, Pool
+from nnkiln.program.aligned import aligned_zeros
 from nnkiln.program.image import Image
 from nnkiln.runtime.core.forks import renew_after_fork
-from nnkiln.runtime.core.memory import Code, aligned_zeros, initialise_locks
+from nnkiln.runtime.core.memory import Code, initialise_locks
 from nnkiln.system import host
 
 # How CPython calls a builtin.

@@ -15,8 +15,9 @@ from nnkiln.codegen.module import Module
 from nnkiln.codegen.values import Variable
 from nnkiln.ir.ops.products import accumulator_type
 from nnkiln.ir.types import i8, i32, i64, u8
+from nnkiln.program.aligned import aligned_zeros
 from nnkiln.program.image import Image, link
-from nnkiln.runtime.core.memory import Code, aligned_zeros
+from nnkiln.runtime.core.memory import Code
 from nnkiln.targets import Target
 from nnkiln.targets.products import find_dot
 
