@@ -93,9 +93,11 @@ class PanelLayout:
         """`problem` has the strides of the dense `content`."""
         axes = [*problem.groups, *problem.steps, problem.columns]
         *_, run, count = shape = [dims.estimate(axis.extent) for axis in axes]
-        columns = [min(column, count) for column in self.columns(count)]
-        columns += [count] * (-len(columns) % self.panel)
-        are_in_order = columns == list(range(count))
+        columns = np.arange(count + -count % self.panel)
+        if self.dealt:
+            dealt = self.columns(count)
+            columns[: len(dealt)] = dealt
+        are_in_order = np.array_equal(columns, np.arange(count))
         if are_in_order and self.depth == 1 and total(problem.groups) == 1:
             # Only a view, whatever its strides, so that storing it is the one copy.
             return np.moveaxis(content.reshape(*content.shape[:-1], -1, self.panel), -2, 0)
@@ -106,7 +108,9 @@ class PanelLayout:
             matrices = np.pad(matrices, [(0, 0), (0, 0), (0, 1), (0, 0)])
             matrices = matrices.take(np.ravel(_run_positions(run, self.depth)), 2)
         if not are_in_order:
-            matrices = np.pad(matrices, [(0, 0), (0, 0), (0, 0), (0, 1)]).take(columns, 3)
+            matrices = np.pad(matrices, [(0, 0), (0, 0), (0, 0), (0, 1)]).take(
+                columns, 3, mode="clip"
+            )
         by_panel = (*matrices.shape[:2], -1, self.depth, len(columns) // self.panel, self.panel)
         return matrices.reshape(by_panel).transpose(0, 4, 1, 2, 5, 3)
 

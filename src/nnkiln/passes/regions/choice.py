@@ -204,7 +204,13 @@ def _with_regions(
     graph: Graph, regions: Sequence[Written], inside: Callable[[Graph], Graph] | None = None
 ) -> Graph:
     """The graph with these regions for their members, and `inside` applied to its nested graphs."""
-    if not regions and not any(isinstance(node.op, ops.Nested) for node in graph.nodes):
+    nested = {}
+    for old in graph.nodes:
+        if inside is not None and isinstance(old.op, ops.Nested):
+            graphs = tuple(map(inside, old.op.graphs))
+            if graphs != old.op.graphs:
+                nested[old] = old.op.with_graphs(*graphs)
+    if not regions and not nested:
         return graph
     new = {value: value for value in graph.inputs}
     definers = {}
@@ -215,9 +221,7 @@ def _with_regions(
     for old in graph.nodes:
         if old.outputs and old.outputs[0] in new:
             continue
-        op = old.op
-        if inside is not None and isinstance(op, ops.Nested):
-            op = op.with_graphs(*map(inside, op.graphs))
+        op = nested.get(old, old.op)
         node = Node(op, tuple(new[value] for value in old.inputs), old.origins)
         node.outputs = tuple(Value(value.type, node, value.known) for value in old.outputs)
         new.update(zip(old.outputs, node.outputs, strict=True))
