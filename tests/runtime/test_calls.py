@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ import nnkiln
 from nnkiln import Dim, InvalidInput, targets
 
 X = np.arange(-6, 6, dtype=np.float32).reshape(4, 3)
+HUGE_ROWS = (32 << 20) // X[0].nbytes
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +108,32 @@ def test_a_large_result_that_the_data_sizes_outlives_later_runs_and_its_model():
     np.testing.assert_array_equal(second, [[-1, *range(101, 300_000)]])
 
 
+def test_huge_results_reuse_only_the_memory_that_was_dropped(pair):
+    x = np.resize(X, (HUGE_ROWS, 3))
+    first = pair(x)
+    row = first[0][-1:]
+    del first
+    for scale in (2, 3, 4):
+        negative, positive = pair(x * scale)
+        assert not np.shares_memory(negative, row) and not np.shares_memory(negative, positive)
+        assert np.array_equal(negative, -scale * x) and np.array_equal(positive, scale * abs(x))
+    np.testing.assert_array_equal(row, -x[-1:])
+    del row, negative, positive
+    place = weakref.ref(pair(x)[0].base)
+    assert pair(x)[0].base is place()
+
+
+def test_a_small_call_lets_go_of_huge_results_memory(pair):
+    x = np.resize(X, (HUGE_ROWS, 3))
+    kept, dropped = pair(x)[0], weakref.ref(pair(x)[0].base)
+    assert dropped() is not None
+    assert pair(X)[0].flags.owndata
+    assert dropped() is None
+    assert np.array_equal(kept, -x) and kept.flags.writeable
+
+
 @needs_proc
-def test_such_results_are_freed():
+def test_results_that_the_data_sizes_are_freed():
     model, x = nnkiln.load(source("nonzero")), np.ones(1_000_000, np.int32)
     model(x)
     before = resident_bytes()

@@ -24,6 +24,7 @@ from nnkiln.native.library import (
     shortage_of,
     without_python_lock,
 )
+from nnkiln.native.spares import HUGE_BYTES, LEAST_BYTES
 from nnkiln.program.abi import (
     ALIGNMENT,
     FRAME_WORK,
@@ -132,11 +133,13 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
             shape = f.pointer(workspace["output_shapes"]) + position.value
             with f.when(port["late"].equals(late)):
                 size = aligned(tensor_bytes(f, shape, port))
-                yield index, port, shape, size * port["extends"]
+                is_viewed = port["extends"].differs(0) | ((size >= HUGE_BYTES) & late.equals(0))
+                yield index, port, shape, is_viewed.select(size, 0)
             position.value += port["rank"]
 
     block, free = f.variable(0), f.variable(0)
-    with f.when(binding["spares"].differs(0)):
+    may_be_large = shortage >= Status.SHORTAGE + LEAST_BYTES
+    with f.when(late.equals(0) & (may_be_large | binding["has_spares"].differs(0))):
         with each_output() as (*_, size):
             free.value += size
         block.value = f.call("take_block", bound, free.value + ALIGNMENT)

@@ -163,13 +163,13 @@ class Binding(ctypes.Structure):
     """What the Python entry needs.
 
     `new_array` and `set_base` are NumPy's PyArray_NewFromDescr and PyArray_SetBaseObject. `spares`
-    is a list of SPARE_BLOCKS arrays of bytes or Nones, or 0. `allocation` makes of an address from
-    `malloc` the object that will free it.
+    is a list of SPARE_BLOCKS arrays of bytes or Nones, which are all None unless it `has_spares`.
+    `allocation` makes of an address from `malloc` the object that will free it.
     """
 
     _fields_ = words(
         "instance", "array_type", "tuple_type", "new_array", "out_keyword", "none", "set_base",
-        "byte_type", "spares", "allocation",
+        "byte_type", "spares", "has_spares", "allocation",
     )  # fmt: skip
 
 

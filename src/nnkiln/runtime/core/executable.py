@@ -103,8 +103,7 @@ class Executable:
             usage=ctypes.addressof(self.usage),
             failed_frames=self._failed_frames.ctypes.data,
         )
-        spares = self._spares if program.extensions else None
-        self.binding = native.binding(ctypes.addressof(self.instance), spares)
+        self.binding = native.binding(ctypes.addressof(self.instance), self._spares)
         self.has_late_outputs = any(late)
         self.task_words = len(ports) + sum(ranks)
         self._free_workspaces = weakref.finalize(self, _free_workspaces, native, self.instance)

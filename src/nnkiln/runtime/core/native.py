@@ -100,10 +100,10 @@ class NativeRuntime:
             pool.threads = threads
             initialise_locks(pool)
 
-    def binding(self, instance: int, spares: list[object] | None) -> Binding:
+    def binding(self, instance: int, spares: list[object]) -> Binding:
         binding = Binding(instance, id(np.ndarray), id(tuple), self._new_array, id(_OUT), id(None))
         binding.set_base, binding.byte_type = self._set_base, id(np.dtype(np.uint8))
-        binding.spares = 0 if spares is None else id(spares)
+        binding.spares = id(spares)
         binding.allocation = id(_Allocation)
         return binding
 
