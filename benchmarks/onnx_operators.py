@@ -1,4 +1,4 @@
-"""A case for each family of ONNX operators. Each is a function of the scale, which is 1 or 10."""
+"""A case for each family of ONNX operators. Each is a function of the scale, from 1 on."""
 
 from dataclasses import dataclass
 
@@ -53,7 +53,7 @@ def op(name, *operands, outputs=1, **attributes):
 
 def build(make, scale, fixed):
     """The model and its inputs. Unless they are `fixed`, the sizes that scale are open."""
-    (node, operands), other = make(scale), make(11 - scale)[1]
+    (node, operands), other = make(scale), make(10 if scale == 1 else 1)[1]
     inputs, stored, feed = [], [], {}
     for name, operand, twin in zip(node.input, operands, other, strict=True):
         if isinstance(operand, Fed):

@@ -20,7 +20,6 @@ from nnkiln.tools.bench.racing import enter
 from nnkiln.tools.peers import PEERS
 
 SUITES = {"onnxruntime": onnx_operators, "litert": tflite_operators}
-SCALES = (1, 10)
 FLOOR = 0.8
 # The fast integer kernels of the peers may round the other way.
 STEPS_ALLOWED = 2
@@ -41,6 +40,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the cases whose name has one of these")
     parser.add_argument("--fixed", action="store_true", help="leave no size of an ONNX model open")
+    parser.add_argument("--scale", type=int, default=1, help="the smaller size, in usual ones")
     parser.add_argument("--target", default="host")
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
@@ -54,7 +54,8 @@ def main():
         print("|---|--:|--:|--:|--:|--:|---|")
         ratios = []
         for name in cases:
-            models = (suite.build(suite.CASES[name], scale, options.fixed) for scale in SCALES)
+            scales = (options.scale, 10 * options.scale)
+            models = (suite.build(suite.CASES[name], scale, options.fixed) for scale in scales)
             small, large = (race(PEERS[key], *model, options) for model in models)
             first, second = (theirs / ours for ours, theirs, _ in (small, large))
             ratios += [first, second]

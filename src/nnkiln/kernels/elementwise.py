@@ -25,6 +25,8 @@ MAX_SQUARE = 16
 # A task transposes so many rows that lie near each other. Those further apart are each a stream
 # of their own, so it takes just enough to write whole cache lines.
 TRANSPOSED_PER_TASK, NEAR_BYTES = 128, 512
+# The processor fetches ahead along this many streams of rows.
+MAX_STREAMS = 16
 
 
 def vector_lanes(k: Kernel, dtypes: Sequence[DType], row: Axis) -> int:
@@ -81,6 +83,8 @@ def prepare_elementwise(k: Kernel, group: Group) -> Callable[[], None]:
     if (across := _axis_to_transpose(k, epilogue, outer, row)) is not None:
         others = [axis for axis in outer if axis is not across]
         return _prepare_squares(k, epilogue, others, across, row)
+    if _deals_rows(k, outer, row):
+        outer[-2:] = outer[-1], outer[-2]
     is_long = set(row.strides) <= {0, 1} and not dims.at_most(row.extent, lanes * MAX_ABREAST - 1)
     together = MAX_ABREAST if epilogue.is_curved and is_long else 1
     if outer and k.loosens(shape, row.extent):
@@ -94,6 +98,17 @@ def _by_rows(
 ) -> None:
     for cursor, span in row_spans(k, outer, row, epilogue.cursor, lanes, together):
         epilogue.store(cursor, row.strides, span)
+
+
+def _deals_rows(k: Kernel, outer: Sequence[Axis], row: Axis) -> bool:
+    """Whether it sends its source's rows in turn to a few places, as in splitting heads.
+
+    Going in the result's order would then skip through the source, and wait for every row.
+    """
+    if len(outer) < 2 or row.strides != (1, 1) or not k.target.policy.prefetches:
+        return False
+    places = outer[-2]
+    return places.strides[0] == row.extent and dims.at_most(places.extent, MAX_STREAMS)
 
 
 def _axis_to_transpose(
