@@ -215,3 +215,11 @@ def test_a_deep_product_of_a_transposed_left_side(symbolic):
 def test_running_totals_of_rows_that_take_several_tasks(dtype, combine, symbolic):
     x = random_array(np.random.default_rng(0), (2, 5, 4099), dtype)
     check(lambda x: build.scan(combine, x, 1), [x], HOST, symbolic)
+
+
+@pytest.mark.parametrize("symbolic", [{}, {(0, 0): "batch", (0, 1): "length"}])
+@pytest.mark.parametrize("heads", [2, 16, 17])
+@pytest.mark.parametrize("width", [19, 128])
+def test_splitting_heads_in_either_order(width, heads, symbolic):
+    x = random_array(np.random.default_rng(0), (2, 21, heads, width), "float32")
+    check(lambda x: -build.transpose(x, (0, 2, 1, 3)), [x], HOST, symbolic)
