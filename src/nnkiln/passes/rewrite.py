@@ -138,9 +138,7 @@ class Rewriter(Builder):
                 self._bind(value, self.input(type) if self.sizes else self.kept_input(value))
             for node in graph.nodes:
                 self.origins, self._old = node.origins, node
-                self._reading = inputs = (
-                    tuple(map(new.get, node.inputs, node.inputs)) if new else node.inputs
-                )
+                self._reading = inputs = tuple(map(new.get, node.inputs, node.inputs))
                 outputs = self._again(node, inputs)
                 self._reading = ()
                 if outputs != node.outputs or self.after:
@@ -170,8 +168,7 @@ class Rewriter(Builder):
                 return (self._shared(node.output),)
             return (node.output if not self.sizes else self.known(known, node.output.dtype),)
         op = self._rebuilt(node.op)
-        may_fold = not inputs or inputs[0].known is not None
-        if self.sizes or (may_fold and all(value.known is not None for value in inputs)):
+        if self.sizes or all(value.known is not None for value in inputs):
             return self.add_many(op, *inputs)
         # Rules keep every type, so there is nothing to infer, check or fold.
         return self.append(op, inputs, [value.type for value in node.outputs])
