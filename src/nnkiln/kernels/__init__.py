@@ -20,6 +20,8 @@ from nnkiln.kernels.sorting import arg_sort
 from nnkiln.kernels.suppression import suppress
 
 _PREPARED: dict[type[Op], Callable[[Kernel, Group], Callable[[], None]]] = {
+    ops.BlockProduct: prepare_block_product,
+    ops.Forest: prepare_forest,
     ops.Border: placing.prepare_border,
     ops.WinogradInput: winograd.prepare_input_transform,
     ops.WinogradOutput: winograd.prepare_output_transform,
@@ -51,10 +53,6 @@ def prepare_kernel(k: Kernel, group: Group) -> Callable[[], None]:
         return prepare_depthwise(k, group)
     if isinstance(anchor.op, ops.Product):
         return prepare_product(k, group)
-    if isinstance(anchor.op, ops.BlockProduct):
-        return prepare_block_product(k, group)
-    if isinstance(anchor.op, ops.Forest):
-        return prepare_forest(k, anchor)
     if type(anchor.op) in _PREPARED:
         return _PREPARED[type(anchor.op)](k, group)
     if type(anchor.op) in _FUSED:

@@ -15,7 +15,7 @@ from nnkiln import dims
 from nnkiln.codegen import scalars
 from nnkiln.codegen.values import Index, Pointer, Value, Variable, lesser
 from nnkiln.ir import ops
-from nnkiln.ir.graph import Node
+from nnkiln.ir.graph import Group, Node
 from nnkiln.ir.layout import Axis
 from nnkiln.ir.ops.reductions import identity_of
 from nnkiln.ir.ops.searches import DEPTH, ROOT, TARGET
@@ -31,8 +31,8 @@ UNCHECKED_STEPS, STEPS_BETWEEN_CHECKS = 12, 3
 CYCLES_PER_STEP = 2
 
 
-def prepare_forest(k: Kernel, node: Node) -> Callable[[], None]:
-    return _Forest(k, node).emit
+def prepare_forest(k: Kernel, group: Group) -> Callable[[], None]:
+    return _Forest(k, group.last).emit
 
 
 class _Forest:
