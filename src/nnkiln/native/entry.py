@@ -84,11 +84,11 @@ def count_run(usage: Record, status: Value) -> None:
 
 
 def require_room(f: Function, workspace: Record, late: Index) -> Value:
-    """Leaves unless the outputs fit the limit. Gives the failure code, should the system refuse."""
+    """Leaves unless the outputs fit the limit. Gives the bytes that the run needs in all."""
     needed = f.call("bytes_needed", workspace.start, workspace["capacity"], late)
     with f.when(needed > f.record(workspace["instance"], Instance)["memory_limit"]):
         f.give(shortage_of(needed))
-    return shortage_of(needed)
+    return needed
 
 
 def _new_array(f: Function, binding: Record, port: Record, shape: Pointer, data: Value) -> Value:
@@ -122,7 +122,7 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
     """Makes the arrays that the run writes; or, afterwards, those of the `late` results."""
     binding, workspace = f.record(bound, Binding), f.record(address, Workspace)
     instance = f.record(binding["instance"], Instance)
-    shortage = require_room(f, workspace, late)
+    needed = require_room(f, workspace, late)
 
     @contextmanager
     def each_output() -> Iterator[tuple[Index, Record, Pointer, Value]]:
@@ -133,13 +133,12 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
             shape = f.pointer(workspace["output_shapes"]) + position.value
             with f.when(port["late"].equals(late)):
                 size = aligned(tensor_bytes(f, shape, port))
-                is_viewed = port["extends"].differs(0) | ((size >= HUGE_BYTES) & late.equals(0))
+                is_viewed = port["extends"].differs(0) | (size >= HUGE_BYTES)
                 yield index, port, shape, is_viewed.select(size, 0)
             position.value += port["rank"]
 
     block, free = f.variable(0), f.variable(0)
-    may_be_large = shortage >= Status.SHORTAGE + LEAST_BYTES
-    with f.when(late.equals(0) & (may_be_large | binding["has_spares"].differs(0))):
+    with f.when(late.equals(0) & ((needed >= LEAST_BYTES) | binding["has_spares"].differs(0))):
         with each_output() as (*_, size):
             free.value += size
         block.value = f.call("take_block", bound, free.value + ALIGNMENT)
@@ -160,7 +159,7 @@ def make_outputs(f: Function, bound: Value, address: Value, late: Value) -> None
         with f.when(made.equals(0)):
             f.do("PyErr_Clear")
             f.do("Py_DecRef", owner.value)
-            f.give(shortage)
+            f.give(shortage_of(needed))
         f.pointer(workspace["objects"])[index] = made
         with f.when(owner.value.differs(0)):
             f.do(binding["set_base"], made, owner.value)  # NumPy takes this reference

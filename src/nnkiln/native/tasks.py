@@ -18,6 +18,7 @@ from nnkiln.native.library import (
     attempt,
     call_with_status,
     items,
+    shortage_of,
     without_python_lock,
 )
 from nnkiln.native.system import nanoseconds
@@ -93,7 +94,7 @@ def keep_late_outputs(f: Function, address: Value, taken: Value) -> None:
     """Copies the late results, and all the shapes, out of a workspace that is about to go."""
     task, workspace = f.record(address, Task), f.record(taken, Workspace)
     instance = f.record(task["instance"], Instance)
-    shortage = require_room(f, workspace, 1)
+    needed = require_room(f, workspace, 1)
     shapes = f.pointer(workspace["output_shapes"])
     f.copy(_tail(task) + _bound_words(instance), shapes, instance["output_shape_words"])
     position = f.variable(0)
@@ -103,7 +104,7 @@ def keep_late_outputs(f: Function, address: Value, taken: Value) -> None:
             size = tensor_bytes(f, shapes + position.value, port)
             kept = f.call("realloc", _tail(task)[index], size.at_least(1))
             with f.when(kept.equals(0)):
-                f.give(shortage)
+                f.give(shortage_of(needed))
             _tail(task)[index] = kept
             f.do("memmove", kept, f.pointer(workspace["tensors"])[index], size)
         position.value += port["rank"]
