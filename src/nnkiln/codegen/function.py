@@ -157,43 +157,43 @@ class Function(Body):
         )
 
     def look_up_bytes(self, table: Array, index: Value) -> Value:
-        """table[index] for 256 entries: a shuffle of each sixteen, and the high bits pick one."""
-        assert self.isa.byte_shuffle is not None
+        """table[index] for 256 entries."""
         lanes = self.lanes(u8)
         if index.lanes > lanes:
             parts = split(index, index.lanes // lanes)
             return join([self.look_up_bytes(table, part) for part in parts])
         whole = index.resized(lanes)
-        if self.isa.word_permute is not None:
-            return self._look_up_in_words(table, whole).resized(index.lanes).bitcast(table.dtype)
         rows = np.tile(table.view(u8).reshape(16, 16), lanes // 16)
-        if self.isa.is_x86:
-            return self._look_up_by_changes(rows, whole).resized(index.lanes).bitcast(table.dtype)
-        found = [
-            self._intrinsic(self.isa.byte_shuffle, lanes, whole.like(row), whole & 15, dtype=u8)
-            for row in rows.tolist()
-        ]
+        if self.isa.word_permute is not None:
+            found = self._look_up_in_words(table, whole)
+        elif self.isa.is_x86:
+            found = self._look_up_by_changes(rows, whole)
+        else:
+            found = self._look_up_by_blends(rows, whole)
+        return found.resized(index.lanes).bitcast(table.dtype)
+
+    def _shuffle_bytes(self, row: list[int], index: Value) -> Value:
+        assert self.isa.byte_shuffle is not None
+        return self._intrinsic(self.isa.byte_shuffle, index.lanes, index.like(row), index, dtype=u8)
+
+    def _look_up_by_blends(self, rows: Array, index: Value) -> Value:
+        """A shuffle of each sixteen entries, and the high bits pick one."""
+        found = [self._shuffle_bytes(row, index & 15) for row in rows.tolist()]
         for bit in range(4, 8):
-            is_set = (whole << (7 - bit)).bitcast(i8) < 0
+            is_set = (index << (7 - bit)).bitcast(i8) < 0
             found = [is_set.select(b, a) for a, b in zip(found[::2], found[1::2], strict=True)]
-        return found[0].resized(index.lanes).bitcast(table.dtype)
+        return found[0]
 
     def _look_up_by_changes(self, rows: Array, index: Value) -> Value:
         """x86 blends slowly, but its shuffle wraps any index, and gives zero for a negative one.
 
         So each half of the table is the XOR of its rows' changes, as far as the index's row.
         """
-        assert self.isa.byte_shuffle is not None
         halves = rows.reshape(2, 8, -1).copy()
         halves[:, 1:] ^= rows.reshape(2, 8, -1)[:, :-1]
         place, found = index & 0x7F, list[Value]()
         for changes in halves.transpose(1, 0, 2).tolist():
-            parts = [
-                self._intrinsic(
-                    self.isa.byte_shuffle, index.lanes, index.like(row), place, dtype=u8
-                )
-                for row in changes
-            ]
+            parts = [self._shuffle_bytes(row, place) for row in changes]
             found = [(a ^ b).opaque() for a, b in zip(found, parts, strict=False)] or parts
             place = (place - 16).opaque()
         return (index.bitcast(i8) < 0).select(found[1], found[0])
