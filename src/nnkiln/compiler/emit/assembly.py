@@ -99,6 +99,7 @@ class Assembly:
         k = Kernel(self.target, self)
         function = self._written.function_for(k, group)
         arguments, number = self._enlist(k, group, scratch)
+        self._views = {}  # they hold the graph, whose weights are freed as they are joined
         work = k.work + dims.rough_quotient(self.kernels[number].bytes, BYTES_PER_CYCLE)
         return Launch(function, arguments, k.tasks, work, number, in_place=group.anchor is None)
 
